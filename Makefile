@@ -13,6 +13,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	cd src && ../$(BIN)/lint-imports ../pyproject.toml --no-cache --no-logo
 
 .venv/ready: requirements.txt
 	$(PYTHON) -m venv .venv

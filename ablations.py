@@ -10,11 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from conformal.tuning import common_beta
 from cp4gen import CP4Gen
-from dataset import EnsembleData, kind_of
-from geometry.gallery import METHOD_COLORS
-from main import (
+from cp4gen.commands.console import (
+    note,
+    one_of,
+    print_json,
+    print_table,
+    run_command,
+    show_progress,
+)
+from cp4gen.conformal.tuning import common_beta
+from cp4gen.core.cases import Cases
+from cp4gen.core.progress import Progress
+from cp4gen.dataset import EnsembleData, kind_of
+from cp4gen.experiments.results import Record
+from cp4gen.files.atomic import write_figure, write_text
+from cp4gen.files.tables import format_table
+from cp4gen.main import (
     DEFAULT_MEMBERS,
     ENSEMBLE_SIZES,
     Settings,
@@ -26,20 +38,8 @@ from main import (
     run_experiment,
     settings_from,
 )
-from mixtures.mixture import Fit, fit_mixtures
-from storage.atomic import write_figure, write_text
-from storage.cases import Cases
-from storage.console import (
-    Progress,
-    note,
-    one_of,
-    print_json,
-    print_table,
-    run_command,
-    show_progress,
-)
-from storage.export import format_table
-from storage.results import Record
+from cp4gen.mixtures.mixture import Fit, fit_mixtures
+from cp4gen.reports.gallery import METHOD_COLORS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +58,7 @@ class CP4GenByEM(CP4Gen):
     """CP4Gen's score and grid, with mixtures fitted by EM."""
 
     def candidates(self, tuning: Cases) -> list[Fit]:
-        from mixtures.em import EMFit
+        from cp4gen.mixtures.em import EMFit
 
         beta = self.beta or common_beta(tuning)
         fits = super().candidates(tuning)

@@ -7,33 +7,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ablations import add_arguments as ablate_arguments
-from ablations import run as ablate
-from conformal.rank import check_alpha
-from conformal.splits import split_cases
 from cp4gen import Predictor, __version__, load
-from geometry.export import check_regions_path, table_rows, write_json, write_regions
-from geometry.gallery import METHOD_COLORS, gallery
-from job_launcher import add_arguments as launch_arguments
-from job_launcher import run as launch
-from main import (
+from cp4gen.ablations import add_arguments as ablate_arguments
+from cp4gen.ablations import run as ablate
+from cp4gen.commands.console import (
+    note,
+    one_of,
+    print_json,
+    print_table,
+    run_command,
+    show_progress,
+)
+from cp4gen.conformal.rank import check_alpha
+from cp4gen.conformal.splits import split_cases
+from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.text import counted
+from cp4gen.files.atomic import refuse_overwriting
+from cp4gen.job_launcher import add_arguments as launch_arguments
+from cp4gen.job_launcher import run as launch
+from cp4gen.main import (
     METHOD_OPTIONS,
     add_alpha_argument,
     add_method_arguments,
     build_predictor,
     methods_for,
 )
-from main import add_arguments as run_arguments
-from main import run as run_one
-from metrics import Summary, compare, evaluate
-from storage.atomic import refuse_overwriting
-from storage.cases import Cases, coordinate_names
-from storage.console import note, one_of, print_json, print_table, run_command, show_progress
-from storage.export import counted
-from storage.report import alerts, write_report
-from summarise_results import add_arguments as summarise_arguments
-from summarise_results import measures_line
-from summarise_results import run as summarise
+from cp4gen.main import add_arguments as run_arguments
+from cp4gen.main import run as run_one
+from cp4gen.metrics import Summary, compare, evaluate
+from cp4gen.reports.gallery import METHOD_COLORS, gallery
+from cp4gen.reports.page import alerts, write_report
+from cp4gen.reports.writers import check_regions_path, table_rows, write_json, write_regions
+from cp4gen.summarise_results import add_arguments as summarise_arguments
+from cp4gen.summarise_results import measures_line
+from cp4gen.summarise_results import run as summarise
 
 _MOST_ROWS_SHOWN = 20
 _READING = ("member", "joint", "variable", "select", "group")
@@ -63,9 +70,9 @@ def _read(
     args: argparse.Namespace, *outputs: str | None, model: Predictor | None = None
 ) -> tuple[Cases, dict[str, Any]]:
     """Return the cases, and the flags that a predictor should keep for later files."""
-    from storage.reading.ensemble_files import read_ensembles
-    from storage.reading.options import as_flags, inherited, parse_selection, worth_keeping
-    from storage.reading.sources import list_sources
+    from cp4gen.reading.ensemble_files import read_ensembles
+    from cp4gen.reading.options import as_flags, inherited, parse_selection, worth_keeping
+    from cp4gen.reading.sources import list_sources
 
     observations = getattr(args, "observations", None)
     files = list_sources(args.files)
@@ -250,7 +257,7 @@ def _classify_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _classify(args: argparse.Namespace) -> None:
-    from conformal.estimators_classify import classify_demo, classify_files
+    from cp4gen.commands.classify import classify_demo, classify_files
 
     paths = (args.calibration, args.test, args.output)
     options = {"score": args.score, "by_class": args.by_class, "seed": args.seed}

@@ -20,46 +20,60 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 import numpy as np
 
-from conformal.auto import describe, is_tuned, tune, tuning_size
-from conformal.calibration import Calibration, NotCalibratedError
-from conformal.classification import (
+if "__path__" not in globals():
+    # In a checkout this file is found as a plain module. A path makes it the package that
+    # src/cp4gen is once installed; the root comes first, so that no symbolic link is needed.
+    __path__ = [str(Path(__file__).resolve().parent / folder) for folder in ("", "src/cp4gen")]
+
+from cp4gen.auto.choice import describe, is_tuned, tune, tuning_size
+from cp4gen.conformal.calibration import Calibration, NotCalibratedError
+from cp4gen.conformal.groups import ALL_CASES
+from cp4gen.conformal.online import DEFAULT_STEP, follow_levels
+from cp4gen.conformal.rank import check_alpha, conformal_quantile
+from cp4gen.conformal.tuning import common_beta, holdout_mask, holdout_size, smallest_on_average
+from cp4gen.core.cases import Cases
+from cp4gen.core.checks import check_whole
+from cp4gen.dataset import load_dataset
+from cp4gen.files.archive import archive_kind
+from cp4gen.files.atomic import PathLike
+from cp4gen.files.predictors import read_predictor, write_predictor
+from cp4gen.geometry.regions import Regions
+from cp4gen.metrics import evaluate
+from cp4gen.mixtures.fits import (
+    KEEP_GRID,
+    BallFit,
+    cp4gen_fit,
+    k_grid,
+    members_kept,
+    require_confidence,
+)
+from cp4gen.mixtures.mixture import Fit, fit_mixtures, score_cases
+from cp4gen.reading.given import as_cases
+from cp4gen.reports.writers import write_regions
+from cp4gen.supervised.bootstrap import Bootstrap
+from cp4gen.supervised.classification import (
     aps_prediction_set,
     aps_scores,
     class_thresholds,
     lac_scores,
     prediction_set,
 )
-from conformal.cross import cross_conformal_intervals, out_of_sample
-from conformal.cross_bootstrap import Bootstrap
-from conformal.groups import ALL_CASES
-from conformal.online import DEFAULT_STEP, follow_levels
-from conformal.rank import check_alpha, conformal_quantile
-from conformal.regression import regression_intervals, regression_scores
-from conformal.tuning import common_beta, holdout_mask, holdout_size, smallest_on_average
-from dataset import load_dataset
-from geometry.export import write_regions
-from geometry.regions import Regions
-from metrics import evaluate
-from mixtures.fits import KEEP_GRID, BallFit, cp4gen_fit, k_grid, members_kept, require_confidence
-from mixtures.mixture import Fit, fit_mixtures, score_cases
-from storage.archive import archive_kind
-from storage.atomic import PathLike
-from storage.cases import Cases, as_cases
-from storage.checks import check_whole
-from storage.predictors import read_predictor, write_predictor
+from cp4gen.supervised.cross import cross_conformal_intervals, out_of_sample
+from cp4gen.supervised.regression import regression_intervals, regression_scores
 
 if TYPE_CHECKING:
-    from conformal.estimators import (
+    from cp4gen.generative_models import FlowMatching
+    from cp4gen.reading.ensemble_files import read_ensembles
+    from cp4gen.supervised.estimators import (
         ConformalClassifier,
         ConformalRegressor,
         CrossConformalRegressor,
     )
-    from generative_models import FlowMatching
-    from storage.reading.ensemble_files import read_ensembles
 
 __version__ = "0.1.0"
 __all__ = [
@@ -373,23 +387,15 @@ def _check_beta(beta: float | None) -> float | None:
 def __getattr__(name: str) -> Any:
     """Import the names that need torch, scikit-learn or pandas on first use."""
     if name == "FlowMatching":
-        from generative_models import FlowMatching
+        from cp4gen.generative_models import FlowMatching
 
         return FlowMatching
     if name == "read_ensembles":
-        from storage.reading.ensemble_files import read_ensembles
+        from cp4gen.reading.ensemble_files import read_ensembles
 
         return read_ensembles
     if name in ("ConformalClassifier", "ConformalRegressor", "CrossConformalRegressor"):
-        from conformal import estimators
+        from cp4gen.supervised import estimators
 
         return getattr(estimators, name)
     raise AttributeError(f"module 'cp4gen' has no attribute {name!r}")
-
-
-def _command() -> int:
-    """Run the installed command. It starts here because only this module's name is the same in
-    a wheel and in an editable install."""
-    from cli import main
-
-    return main()

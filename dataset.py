@@ -12,10 +12,11 @@ from typing import IO, TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from storage.cases import Cases
-from storage.checks import check_whole
-from storage.datasets.downloads import DataPath, find_file, open_file
-from storage.datasets.paper_tables import (
+from cp4gen.core.cases import Cases
+from cp4gen.core.checks import check_whole
+from cp4gen.core.limits import MAX_VALUES, check_shape
+from cp4gen.experiments.datasets.downloads import DataPath, find_file, open_file
+from cp4gen.experiments.datasets.paper_tables import (
     Columns,
     bike,
     bio,
@@ -26,7 +27,7 @@ from storage.datasets.paper_tables import (
     taxi,
     temperature,
 )
-from storage.datasets.simulated import (
+from cp4gen.experiments.datasets.simulated import (
     circles,
     grid_of_gaussians,
     lorenz_forecasts,
@@ -36,7 +37,6 @@ from storage.datasets.simulated import (
     s_curve,
     spiral,
 )
-from storage.limits import MAX_VALUES, check_shape
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -270,8 +270,8 @@ def _split(rows: NDArray[np.int_]) -> list[NDArray[np.int_]]:
 
 
 def _own_table(path: Path, targets: list[str]) -> TableData:
-    from storage.datasets.features import select_columns
-    from storage.reading.tables import read_table
+    from cp4gen.experiments.datasets.features import select_columns
+    from cp4gen.reading.tables import read_table
 
     table = read_table(path)
     try:
@@ -290,7 +290,7 @@ def _own_table(path: Path, targets: list[str]) -> TableData:
 
 def _table(name: str, features: DataFrame, targets: DataFrame) -> TableData:
     """Drop the rows with gaps, shuffle once, split, and encode the features."""
-    from storage.datasets.features import encode
+    from cp4gen.experiments.datasets.features import encode
 
     complete = features.notna().all(axis=1) & targets.notna().all(axis=1)
     count, dropped = int(complete.sum()), int((~complete).sum())

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm, linear, mse_loss, relu, silu
 
-from selected_configs import Recipe
+from cp4gen.selected_configs import Recipe
 
 Field = Callable[[Tensor, Tensor], Tensor]
 Layers = dict[str, tuple[Tensor, Tensor]]

@@ -11,16 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from dataset import EnsembleData, TableData
-from selected_configs import GeneratorSettings, Recipe, choose_recipe, with_paper_training
-from storage.archive import read_archive, write_archive
-from storage.atomic import PathLike
-from storage.cases import Cases
-from storage.console import Progress
-from storage.extras import require
-from storage.generator_cache import CacheEntry, fingerprint
-from storage.generator_weights import Weights, as_rows, column_names, query_rows, training_rows
-from storage.limits import check_shape
+from cp4gen.core.cases import Cases
+from cp4gen.core.extras import require
+from cp4gen.core.limits import check_shape
+from cp4gen.core.progress import Progress
+from cp4gen.dataset import EnsembleData, TableData
+from cp4gen.experiments.generator_cache import CacheEntry, fingerprint
+from cp4gen.experiments.generator_weights import (
+    Weights,
+    as_rows,
+    column_names,
+    query_rows,
+    training_rows,
+)
+from cp4gen.files.archive import read_archive, write_archive
+from cp4gen.files.atomic import PathLike
+from cp4gen.selected_configs import GeneratorSettings, Recipe, choose_recipe, with_paper_training
 
 FORMAT_VERSION = 1
 CHECKPOINT_SECONDS = 5.0
@@ -195,7 +201,7 @@ def _train(
     progress: Progress | None = None,
 ) -> Weights:
     require("torch", "torch")
-    from flow_matching import Trainer, running_on
+    from cp4gen.flow_matching import Trainer, running_on
 
     weights = Weights.untrained(x, y)
     with running_on(settings.device, recipe) as device:
@@ -234,7 +240,7 @@ def _sample(
     d = len(weights.y_mean)
     check_shape(len(x), settings.n_samples, d)
     require("torch", "torch")
-    from flow_matching import running_on, transport
+    from cp4gen.flow_matching import running_on, transport
 
     rng = np.random.default_rng(int(fingerprint({"seed": int(settings.seed)}, x), 16))
     # Drawn member by member, so that asking for more leaves the first ones as they were.

@@ -14,8 +14,22 @@ from pathlib import Path
 from typing import Any
 
 from cp4gen import METHODS
-from dataset import DATASETS, dataset_name, is_available, is_trained
-from main import (
+from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
+from cp4gen.core.chunks import thread_count
+from cp4gen.dataset import DATASETS, dataset_name, is_available, is_trained
+from cp4gen.experiments.datasets.downloads import data_folder, download, find_file
+from cp4gen.experiments.launching.jobs import (
+    STATES,
+    Job,
+    Status,
+    failure_cause,
+    statuses,
+    thread_limits,
+)
+from cp4gen.experiments.launching.local_pool import run_locally
+from cp4gen.experiments.launching.slurm import submit_array
+from cp4gen.experiments.results import read_results, write_plan
+from cp4gen.main import (
     ENSEMBLE_SIZES,
     GENERATOR_OVERRIDES,
     Settings,
@@ -23,14 +37,7 @@ from main import (
     is_done,
     settings_from,
 )
-from mixtures.chunks import thread_count
-from selected_configs import GeneratorSettings
-from storage.console import note, one_of, print_json, print_table, run_command
-from storage.datasets.downloads import data_folder, download, find_file
-from storage.launching.jobs import STATES, Job, Status, failure_cause, statuses, thread_limits
-from storage.launching.local_pool import run_locally
-from storage.launching.slurm import submit_array
-from storage.results import read_results, write_plan
+from cp4gen.selected_configs import GeneratorSettings
 
 
 @dataclass(frozen=True)

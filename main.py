@@ -10,10 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformal.rank import check_alpha, conformal_quantile
-from conformal.tuning import TUNING_TOLERANCE, tuning_regions
 from cp4gen import METHODS, Predictor, __version__
-from dataset import (
+from cp4gen.commands.console import (
+    note,
+    one_of,
+    print_json,
+    print_table,
+    run_command,
+    show_progress,
+)
+from cp4gen.conformal.rank import check_alpha, conformal_quantile
+from cp4gen.conformal.tuning import TUNING_TOLERANCE, tuning_regions
+from cp4gen.core.cases import Cases
+from cp4gen.core.progress import Progress
+from cp4gen.dataset import (
     DATASETS,
     EnsembleData,
     TableData,
@@ -22,27 +32,17 @@ from dataset import (
     kind_of,
     load_dataset,
 )
-from generative_models import generate_ensembles
-from geometry.box import paper_volume
-from geometry.gallery import METHOD_COLORS, gallery
-from geometry.regions import Regions
-from geometry.volume import TOLERANCE, VolumeEstimate
-from metrics import conditional_coverage, coverage_by_case, measure_cases, summarise
-from mixtures.mixture import Fit, fit_mixtures
-from selected_configs import PROTOCOLS, GeneratorSettings
-from storage.atomic import PathLike, write_figure
-from storage.cases import Cases
-from storage.console import (
-    Progress,
-    note,
-    one_of,
-    print_json,
-    print_table,
-    run_command,
-    show_progress,
-)
-from storage.results import Record, digest, write_result
-from summarise_results import remarks, select_row, selected_summary, sweep_table
+from cp4gen.experiments.results import Record, digest, write_result
+from cp4gen.files.atomic import PathLike, write_figure
+from cp4gen.generative_models import generate_ensembles
+from cp4gen.geometry.box import paper_volume
+from cp4gen.geometry.regions import Regions
+from cp4gen.geometry.volume import TOLERANCE, VolumeEstimate
+from cp4gen.metrics import conditional_coverage, coverage_by_case, measure_cases, summarise
+from cp4gen.mixtures.mixture import Fit, fit_mixtures
+from cp4gen.reports.gallery import METHOD_COLORS, gallery
+from cp4gen.selected_configs import PROTOCOLS, GeneratorSettings
+from cp4gen.summarise_results import remarks, select_row, selected_summary, sweep_table
 
 DEFAULT_MEMBERS = 30
 ENSEMBLE_SIZES = (10, 20, 30, 50, 100, 200, 300)

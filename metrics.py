@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from conformal.calibration import Calibration
-from conformal.groups import by_group
-from conformal.rank import conformal_rank
-from conformal.splits import Split
-from conformal.tuning import log_mean
-from geometry.regions import Regions
-from geometry.volume import VolumeEstimate
-from storage.cases import Cases, as_cases
+from cp4gen.conformal.calibration import Calibration
+from cp4gen.conformal.groups import by_group
+from cp4gen.conformal.rank import conformal_rank
+from cp4gen.conformal.splits import Split
+from cp4gen.conformal.tuning import log_mean
+from cp4gen.core.cases import Cases
+from cp4gen.geometry.regions import Regions
+from cp4gen.geometry.volume import VolumeEstimate
+from cp4gen.reading.given import as_cases
 
 if TYPE_CHECKING:
     from cp4gen import Predictor

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from numbers import Real
 
-from storage.checks import check_whole
+from cp4gen.core.checks import check_whole
 
 PROTOCOLS = ("corrected", "paper")
 

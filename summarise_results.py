@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from cp4gen import METHODS
-from dataset import DATASETS, kind_of
-from storage.atomic import refuse_overwriting, write_text
-from storage.console import note, one_of, print_json, print_table, run_command
-from storage.export import display, format_table, from_logarithm
-from storage.results import Record, read_results
+from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
+from cp4gen.core.text import display, from_logarithm
+from cp4gen.dataset import DATASETS, kind_of
+from cp4gen.experiments.results import Record, read_results
+from cp4gen.files.atomic import refuse_overwriting, write_text
+from cp4gen.files.tables import format_table
 
 _MEASURES = ("coverage", "volume", "median_volume", "complexity", "intervals", "worst_fifth")
 _CELL = ("dataset", "method", "seed")

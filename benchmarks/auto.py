@@ -30,13 +30,13 @@ from benchmarks.auto_baselines import (
     run_predictor,
 )
 from cp4gen import PCP, Auto, CP4Gen
-from dataset import TableData, load_dataset
-from generative_models import generate_ensembles
-from metrics import worst_fifth
-from mixtures.fits import k_grid
-from selected_configs import GeneratorSettings
-from storage.cases import Cases
-from storage.console import print_table, run_command
+from cp4gen.commands.console import print_table, run_command
+from cp4gen.core.cases import Cases
+from cp4gen.dataset import TableData, load_dataset
+from cp4gen.generative_models import generate_ensembles
+from cp4gen.metrics import worst_fifth
+from cp4gen.mixtures.fits import k_grid
+from cp4gen.selected_configs import GeneratorSettings
 
 ALPHA, SPLITS = 0.1, 5
 # The volumes that Auto must stay below: means on the climate sets, medians on the others.

@@ -11,11 +11,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import numpy as np
 
 from cp4gen import PCP, CP4Gen
+from cp4gen.commands.console import print_table, run_command
+from cp4gen.core.cases import Cases
+from cp4gen.core.extras import require
+from cp4gen.geometry.regions import Regions
+from cp4gen.reading.given import as_cases
 from figures.paper_sets import load_climate
-from geometry.regions import Regions
-from storage.cases import Cases, as_cases
-from storage.console import print_table, run_command
-from storage.extras import require
 
 
 def correlated_cases(n: int, members: int, d: int, seed: int) -> Cases:

@@ -19,11 +19,11 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from cp4gen import PCP, CP4Gen
-from dataset import EnsembleData, TableData, load_dataset
-from generative_models import Progress, generate_ensembles
-from mixtures.fits import k_grid
-from selected_configs import PROTOCOLS, GeneratorSettings
-from storage.console import print_table, run_command, show_progress
+from cp4gen.commands.console import print_table, run_command, show_progress
+from cp4gen.dataset import EnsembleData, TableData, load_dataset
+from cp4gen.generative_models import Progress, generate_ensembles
+from cp4gen.mixtures.fits import k_grid
+from cp4gen.selected_configs import PROTOCOLS, GeneratorSettings
 
 # The paper's recipe on the same measure, from one seed of a separate implementation.
 REFERENCE_VOLUMES = {

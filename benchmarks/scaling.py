@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 
-from main import build_predictor
-from storage.console import print_table, run_command, show_progress
-from storage.results import Record
+from cp4gen.commands.console import print_table, run_command, show_progress
+from cp4gen.experiments.results import Record
+from cp4gen.main import build_predictor
 
 VOLUME_CASES = 100
 # Cases, members and dimensions: the usual size, and then ten times each.

@@ -15,13 +15,13 @@ sys.path.insert(0, str(ROOT))
 
 from benchmarks.baseline import box_volume, cluster, components, inertia, score
 from cp4gen import CP4Gen
+from cp4gen.commands.console import print_table, run_command
+from cp4gen.core.cases import Cases
+from cp4gen.experiments.results import Record
+from cp4gen.main import PAPER_BETA
+from cp4gen.mixtures.kmeans import cluster_labels
 from figures.paper_sets import load_climate
 from figures.table3_climate import table3
-from main import PAPER_BETA
-from mixtures.kmeans import cluster_labels
-from storage.cases import Cases
-from storage.console import print_table, run_command
-from storage.results import Record
 
 FIRST_USE = """
 import numpy as np, cp4gen

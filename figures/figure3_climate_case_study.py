@@ -10,6 +10,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from matplotlib.figure import Figure
 
+from cp4gen.commands.console import print_table, run_command
+from cp4gen.core.cases import Cases
+from cp4gen.files.atomic import PathLike
+from cp4gen.geometry.regions import Regions
+from cp4gen.reports.gallery import METHOD_COLORS, draw_case
 from figures.paper_sets import (
     TITLES,
     add_figure_arguments,
@@ -17,11 +22,6 @@ from figures.paper_sets import (
     paper_regions,
     save_figure,
 )
-from geometry.gallery import METHOD_COLORS, draw_case
-from geometry.regions import Regions
-from storage.atomic import PathLike
-from storage.cases import Cases
-from storage.console import print_table, run_command
 
 # The test cases that the paper shows, and what their coordinates are.
 SHOWN = {

@@ -10,12 +10,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dataset import EnsembleData
+from cp4gen.commands.console import print_table, run_command, show_progress
+from cp4gen.dataset import EnsembleData
+from cp4gen.main import Settings, load_ensembles, run_experiment
+from cp4gen.reports.gallery import METHOD_COLORS
+from cp4gen.selected_configs import PROTOCOLS
 from figures.paper_sets import add_figure_arguments, save_figure
-from geometry.gallery import METHOD_COLORS
-from main import Settings, load_ensembles, run_experiment
-from selected_configs import PROTOCOLS
-from storage.console import print_table, run_command, show_progress
 
 # For each dataset and method, the number of intervals in every test case's set.
 Counts = dict[str, dict[str, np.ndarray]]

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from dataset import EnsembleData, load_dataset
-from geometry.regions import Regions
-from main import Settings
-from mixtures.mixture import fit_mixtures
-from storage.atomic import PathLike, write_figure
-from storage.console import note
+from cp4gen.commands.console import note
+from cp4gen.dataset import EnsembleData, load_dataset
+from cp4gen.files.atomic import PathLike, write_figure
+from cp4gen.geometry.regions import Regions
+from cp4gen.main import Settings
+from cp4gen.mixtures.mixture import fit_mixtures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,12 +17,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cp4gen import PCP, CP4Gen
+from cp4gen.commands.console import print_table, run_command
+from cp4gen.core.cases import Cases
+from cp4gen.core.extras import require
+from cp4gen.geometry.regions import Regions
+from cp4gen.reports.gallery import METHOD_COLORS
 from figures.paper_sets import add_figure_arguments, load_climate, save_figure
-from geometry.gallery import METHOD_COLORS
-from geometry.regions import Regions
-from storage.cases import Cases
-from storage.console import print_table, run_command
-from storage.extras import require
 
 RESERVE = 100.0
 SHOWN_CASE = 277  # the one in the paper's Figure 3

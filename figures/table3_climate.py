@@ -7,12 +7,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 
+from cp4gen.commands.console import print_json, print_table, run_command
+from cp4gen.experiments.results import Record
+from cp4gen.files.atomic import PathLike
+from cp4gen.files.tables import format_table
+from cp4gen.geometry.box import paper_volume
 from figures.paper_sets import TITLES, load_climate, paper_regions
-from geometry.box import paper_volume
-from storage.atomic import PathLike
-from storage.console import print_json, print_table, run_command
-from storage.export import format_table
-from storage.results import Record
 
 # Coverage and volume, as printed in Yang et al. (2026). They are only compared with.
 PUBLISHED = {

@@ -31,7 +31,7 @@ def ensembles_path():
 @pytest.fixture
 def terminal(capsys, tmp_path, monkeypatch):
     """The `cp4gen` command, in an empty folder."""
-    from commands import Terminal
+    from helpers.terminal import Terminal
 
     monkeypatch.chdir(tmp_path)
     return Terminal(capsys)

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import script
-from samples import two_modes
 from sklearn.mixture import GaussianMixture
 
-from mixtures.em import EMFit
-from mixtures.kmeans import cluster_labels
+from cp4gen.mixtures.em import EMFit
+from cp4gen.mixtures.kmeans import cluster_labels
+from helpers.samples import two_modes
+from helpers.terminal import script
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 2), (2, 3), (3, 4)])

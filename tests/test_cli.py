@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import two_modes
 
 import cp4gen
+from helpers.samples import two_modes
 
 
 def save_cases(name, n, d=2, seed=0, shift=0.0, **extra):

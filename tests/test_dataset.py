@@ -9,8 +9,9 @@ from scipy.integrate import solve_ivp
 from scipy.stats import chisquare, ks_2samp
 from sklearn import datasets
 
-from dataset import DATASETS, dataset_name, is_available, load_dataset
-from storage.datasets.simulated import LORENZ_LEAD, advance_lorenz, lorenz_starts
+from cp4gen.dataset import DATASETS, dataset_name, is_available, load_dataset
+from cp4gen.experiments.datasets.simulated import LORENZ_LEAD, advance_lorenz, lorenz_starts
+from helpers.terminal import ROOT
 
 GRID = [(x, y) for y in np.linspace(-1.5, 1.5, 5) for x in np.linspace(-1.5, 1.5, 5)]
 RING = [(1.5 * np.cos(a), 1.5 * np.sin(a)) for a in -np.pi + np.arange(8) * (np.pi / 4)]
@@ -27,7 +28,9 @@ SCIKIT_LEARN = {
 @pytest.fixture(autouse=True)
 def offline(monkeypatch, tmp_path):
     monkeypatch.setenv("CP4GEN_DATA_URL", "disabled:")
-    monkeypatch.setattr("storage.datasets.downloads.user_cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(
+        "cp4gen.experiments.datasets.downloads.user_cache", lambda: tmp_path / "cache"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +46,7 @@ def all_rows(table):
 def test_the_registry_holds_the_papers_21_and_lorenz():
     kinds = pd.Series([entry.kind for entry in DATASETS.values()]).value_counts().to_dict()
     assert kinds == {"climate": 4, "simulated": 1, "synthetic": 6, "tabular": 11}
-    readme = (Path(__file__).parents[1] / "data" / "README.md").read_text()
+    readme = (ROOT / "data" / "README.md").read_text()
     assert [name for name in DATASETS if f"`{name}`" not in readme] == []
 
 
@@ -66,10 +69,10 @@ def test_mistaken_names_are_explained():
 
 def test_simulated_data_loads_no_heavy_library():
     code = (
-        "import sys; from dataset import load_dataset; load_dataset('moon');"
+        "import sys; from cp4gen import load_dataset; load_dataset('moon');"
         "print(sorted({'pandas', 'sklearn', 'scipy', 'torch', 'pooch'} & set(sys.modules)))"
     )
-    root = Path(__file__).parents[1]
+    root = ROOT
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "[]\n"
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dataset import is_available, load_dataset
+from cp4gen.dataset import is_available, load_dataset
 
 ROWS = 200
 ORDER = np.random.RandomState(0).permutation(ROWS)

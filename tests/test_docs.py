@@ -10,11 +10,11 @@ import subprocess
 import sys
 
 import pytest
-from commands import ROOT
 
-import cli
 import cp4gen
-from storage.console import Parser
+from cp4gen import cli
+from cp4gen.commands.console import Parser
+from helpers.terminal import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCRIPTS = {

@@ -1,7 +1,6 @@
 import pickle
 import random
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,11 @@ import torch
 from scipy import stats
 from sklearn.base import clone
 
-from flow_matching import Optimiser, PaperFlow, StraightFlow, Trainer, as_layers
-from generative_models import FlowMatching
-from selected_configs import GeneratorSettings, choose_recipe, with_paper_training
-from storage.archive import read_archive, write_archive
+from cp4gen.files.archive import read_archive, write_archive
+from cp4gen.flow_matching import Optimiser, PaperFlow, StraightFlow, Trainer, as_layers
+from cp4gen.generative_models import FlowMatching
+from cp4gen.selected_configs import GeneratorSettings, choose_recipe, with_paper_training
+from helpers.terminal import ROOT
 
 QUICK = {"n_epochs": 20, "hidden_dim": 8}
 CPU = torch.device("cpu")
@@ -283,7 +283,7 @@ def test_incomplete_and_later_files_are_refused(fitted, tmp_path):
 
 def test_a_version_1_file_still_gives_its_distribution():
     # Trained on x uniform in [-1, 1] and y = 10 + 3 x + e / 2.
-    model = FlowMatching.load(Path(__file__).parent / "formats" / "generator_v1.npz")
+    model = FlowMatching.load(ROOT / "tests/formats" / "generator_v1.npz")
     members = model.sample([-0.5, 0.5], 2000)[:, :, 0]
     np.testing.assert_allclose(members.mean(axis=1), [8.5, 11.5], atol=0.15)
     np.testing.assert_allclose(members.std(axis=1), 0.5, atol=0.1)

@@ -7,16 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from slurm_cluster import wait_until
 
-import job_launcher
-import main
-from storage.console import Parser, run_command
-from storage.launching.jobs import Job, claim, statuses
-from storage.launching.local_pool import run_locally
-from storage.results import read_results
+from cp4gen import job_launcher, main
+from cp4gen.commands.console import Parser, run_command
+from cp4gen.experiments.launching.jobs import Job, claim, statuses
+from cp4gen.experiments.launching.local_pool import run_locally
+from cp4gen.experiments.results import read_results
+from helpers.slurm_cluster import wait_until
+from helpers.terminal import ROOT
 
-ROOT = Path(__file__).parents[1]
 AWKWARD = """it's "100%j" $(touch planted) ; #1"""
 LORENZ = ["--grid", "ensemble_size", "--datasets", "Lorenz63", "--n_ens", "10"]
 
@@ -25,7 +24,9 @@ LORENZ = ["--grid", "ensemble_size", "--datasets", "Lorenz63", "--n_ens", "10"]
 def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("CP4GEN_DATA_URL", "disabled:")
     monkeypatch.setenv("CP4GEN_DATA", str(tmp_path / "no data"))
-    monkeypatch.setattr("storage.datasets.downloads.user_cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(
+        "cp4gen.experiments.datasets.downloads.user_cache", lambda: tmp_path / "cache"
+    )
     monkeypatch.setattr("shutil.which", lambda name: None)  # a machine without Slurm
     monkeypatch.chdir(tmp_path)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import ROOT, script
-from samples import two_modes
 
 import cp4gen
-from dataset import EnsembleData
-from main import Settings, is_done, run_experiment
-from storage.results import write_plan
-from summarise_results import sweep_table
+from cp4gen.dataset import EnsembleData
+from cp4gen.experiments.results import write_plan
+from cp4gen.main import Settings, is_done, run_experiment
+from cp4gen.summarise_results import sweep_table
+from helpers.samples import two_modes
+from helpers.terminal import ROOT, script
 
 LORENZ = ("run", "--dataset", "lorenz63", "--n_ens", 12)
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from samples import mostly_dry, two_modes
 from scipy import stats
 
 import cp4gen
-import metrics
-from conformal.splits import split_cases
+from cp4gen import metrics
+from cp4gen.conformal.splits import split_cases
+from helpers.samples import mostly_dry, two_modes
 
 
 @pytest.mark.parametrize(("covered", "n"), [(0, 7), (7, 7), (90, 100), (2766, 3249)])

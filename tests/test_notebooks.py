@@ -4,16 +4,16 @@ import re
 import sys
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
-from pathlib import Path
 
 import nbformat
 import numpy as np
 import pytest
 from nbclient import NotebookClient
 
-from dataset import load_dataset
+from cp4gen.dataset import load_dataset
+from helpers.terminal import ROOT
 
-NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = ROOT / "notebooks"
 
 
 def read(name):

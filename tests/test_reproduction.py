@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from benchmarks import baseline
+from cp4gen.geometry.box import paper_volume
+from cp4gen.main import Settings, run_experiment
 from figures.figure3_climate_case_study import case_study
 from figures.paper_sets import load_climate, paper_regions
 from figures.table3_climate import PUBLISHED, table3
-from geometry.box import paper_volume
-from main import Settings, run_experiment
 
 pytestmark = pytest.mark.slow
 

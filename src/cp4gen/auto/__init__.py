@@ -1,0 +1,1 @@
+"""Auto's learned score: its pieces, fit, loss and choice."""

@@ -1,0 +1,1 @@
+"""The terminal: flags, printing, and one file for each command."""

@@ -1,0 +1,97 @@
+"""The work of `cp4gen classify`: sets for a user's files, or for a demonstration forest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cp4gen.conformal.rank import check_alpha, conformal_quantile
+from cp4gen.core.checks import check_whole
+from cp4gen.files.atomic import refuse_overwriting
+from cp4gen.supervised.classification import (
+    class_scores,
+    class_thresholds,
+    label_scores,
+    set_summary,
+    within,
+)
+
+
+def classify_files(
+    calibration: str | Path,
+    test: str | Path,
+    output: str | Path,
+    *,
+    label: str,
+    alpha: float,
+    score: str,
+    by_class: bool,
+    seed: int,
+) -> dict[str, Any]:
+    """Calibrate on one file of probabilities, write the sets for another, and report on them."""
+    from cp4gen.reading.probabilities import read_calibration, read_test, write_sets
+    from cp4gen.reading.tables import naming
+
+    check_alpha(alpha)
+    check_whole("seed", seed, 0)
+    refuse_overwriting([output], [calibration, test])
+    known = read_calibration(calibration, label)
+    new = read_test(test, label, known)
+    with naming(calibration):
+        scores = label_scores(class_scores(known.probabilities, score, seed), known.columns)
+    labels = [known.classes[column] for column in known.columns]
+    threshold = (
+        class_thresholds(scores, labels, known.classes, alpha)
+        if by_class
+        else conformal_quantile(scores, alpha)
+    )
+    with naming(test):
+        sets = within(class_scores(new.probabilities, score, seed), threshold, by_class)
+    write_sets(output, new, sets)
+    return {
+        "score": score,
+        "classes": known.classes,
+        "calibration_rows": len(scores),
+        "test_rows": len(sets),
+        "threshold": threshold,
+        "levels": [{"target": 1 - alpha, **set_summary(sets, new.probabilities, new.columns)}],
+    }
+
+
+def classify_demo(
+    alphas: Sequence[float], *, score: str, by_class: bool, seed: int
+) -> dict[str, Any]:
+    """Conformal sets beside the top class, for a random forest on six overlapping classes."""
+    from sklearn.datasets import make_classification
+    from sklearn.ensemble import RandomForestClassifier
+
+    from cp4gen.supervised.estimators import ConformalClassifier
+
+    levels = [check_alpha(alpha) for alpha in alphas]
+    check_whole("seed", seed, 0, 2**32 - 1)
+    X, y = make_classification(
+        9500,
+        n_features=12,
+        n_informative=8,
+        n_classes=6,
+        n_clusters_per_class=1,
+        class_sep=0.85,
+        flip_y=0.04,
+        random_state=seed,
+    )
+    train, calibration, test = slice(0, 3000), slice(3000, 8000), slice(8000, None)
+    forest = RandomForestClassifier(min_samples_leaf=2, random_state=seed).fit(X[train], y[train])
+    model = ConformalClassifier(forest, levels, score=score, by_class=by_class, seed=seed)
+    sets_by_level = model.calibrate(X[calibration], y[calibration]).predict_set(X[test])
+    probabilities = forest.predict_proba(X[test])
+    return {
+        "score": score,
+        "classes": model.classes_,
+        "calibration_rows": len(model.scores_),
+        "test_rows": len(probabilities),
+        "levels": [
+            {"target": 1 - alpha, **set_summary(sets, probabilities, y[test])}
+            for alpha, sets in zip(levels, sets_by_level, strict=True)
+        ],
+    }

@@ -1,0 +1,98 @@
+"""The rank rule: the one place where scores and a level become a threshold."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cp4gen.core.checks import as_floats
+
+# Enough digits for any level that is meant, few enough to undo the rounding in `1 - 0.9`.
+_DIGITS = 12
+
+
+def check_alpha(alpha: object) -> float:
+    """Return the miscoverage level as a float, or say why it is not one."""
+    if not isinstance(alpha, numbers.Real) or not 0 < round(float(alpha), _DIGITS) < 1:
+        raise ValueError(
+            "alpha must be a number strictly between 0 and 1 "
+            f"(0.1 asks for 90% coverage), not {alpha!r}"
+        )
+    return float(alpha)
+
+
+def _exact(alpha: float) -> Fraction:
+    return Fraction(round(alpha * 10**_DIGITS), 10**_DIGITS)
+
+
+def running_rank(n: int, level: float) -> int:
+    """Return ceil((n + 1)(1 - level)) in exact arithmetic, for any real level."""
+    return math.ceil((n + 1) * (1 - _exact(level)))
+
+
+def conformal_rank(n: int, alpha: float) -> int:
+    """Return the rank, from 1, of the threshold among n scores; n + 1 means infinity.
+
+    >>> conformal_rank(99, 0.45)
+    55
+    """
+    return running_rank(n, check_alpha(alpha))
+
+
+def cases_needed(alpha: float) -> int:
+    """Return the fewest calibration cases that give a finite threshold.
+
+    >>> cases_needed(0.1)
+    9
+    """
+    return math.ceil(1 / _exact(check_alpha(alpha))) - 1
+
+
+def score_at_rank(sorted_scores: np.ndarray, rank: int) -> float:
+    """Return the rank-th smallest score: infinity past the last, -infinity before the first."""
+    if rank > len(sorted_scores):
+        return math.inf
+    return float(sorted_scores[rank - 1]) if rank >= 1 else -math.inf
+
+
+@overload
+def conformal_quantile(scores: ArrayLike, alpha: float) -> float: ...
+@overload
+def conformal_quantile(scores: ArrayLike, alpha: Sequence[float] | np.ndarray) -> np.ndarray: ...
+def conformal_quantile(
+    scores: ArrayLike, alpha: float | Sequence[float] | np.ndarray
+) -> float | np.ndarray:
+    """Return the k-th smallest of n scores, with k = ceil((n + 1)(1 - alpha)).
+
+    A new exchangeable score is at most this with probability at least 1 - alpha. When k > n the
+    threshold is infinite, with a warning. Several levels give an array, in the order asked.
+
+    >>> conformal_quantile(range(1, 20), 0.1)
+    18.0
+    >>> conformal_quantile(range(1, 20), [0.1, 0.5])
+    array([18., 10.])
+    """
+    values = as_floats(scores, "scores")
+    if values.ndim != 1:
+        raise ValueError(f"scores must hold one number per case, not have shape {values.shape}")
+    if values.size == 0:
+        raise ValueError("there are no scores to calibrate on: the array is empty")
+    if np.isnan(values).any():
+        raise ValueError(f"the score of case {np.isnan(values).argmax()} is NaN")
+    values = np.sort(values)
+    thresholds = []
+    for level in np.ravel(alpha).tolist():
+        rank = conformal_rank(len(values), level)
+        if rank > len(values):
+            warnings.warn(
+                f"alpha = {level:g} needs at least {cases_needed(level)} calibration cases and "
+                f"there are {len(values)}, so the set is everything",
+                stacklevel=2,
+            )
+        thresholds.append(score_at_rank(values, rank))
+    return thresholds[0] if np.ndim(alpha) == 0 else np.array(thresholds)

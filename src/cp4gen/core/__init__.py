@@ -1,0 +1,1 @@
+"""What every other folder stands on: cases, sets, checks, limits and compiled kernels."""

@@ -1,0 +1,1 @@
+"""What a run stands on: dataset sources, the generator cache, results and launching."""

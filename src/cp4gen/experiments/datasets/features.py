@@ -1,0 +1,146 @@
+"""Turn the columns of a user's table into numeric features and targets."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.text import folded, is_unnamed, listed
+from cp4gen.reading.cells import as_numbers, mostly_numbers
+from cp4gen.reading.dates import looks_like_dates, parse_dates
+from cp4gen.reading.names import as_tuple, resolve
+
+MAX_CATEGORIES = 50  # indicator columns made from one text column
+
+_UNITS = "%$\N{POUND SIGN}\N{EURO SIGN}"
+_TIME_OF_DAY = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d)?"
+
+
+def select_columns(
+    table: pd.DataFrame, targets: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """(features, targets): targets are numbers; a feature is numbers, dates or categories."""
+    table = table.rename(columns=str)
+    names = _match_targets([name for name in table.columns if not is_unnamed(name)], targets)
+    features = {}
+    for name in table.columns.drop(names):
+        column = _feature(table[name])
+        if column is not None:
+            features[name] = column
+    if not features:
+        raise ValueError(f"no column is left to predict {', '.join(names)} from")
+    responses = {name: _numbers(_without_unit(table[name])) for name in names}
+    return pd.DataFrame(features), pd.DataFrame(responses)
+
+
+def encode(features: pd.DataFrame, training_rows: np.ndarray) -> pd.DataFrame:
+    """Numeric columns for `features`, which has no gaps.
+
+    The training rows alone decide which categories get a column, so the rows that calibrate
+    shape nothing. A rare or unseen category is zero in all of them.
+    """
+    parts = []
+    for name in features.columns:
+        column = features[name]
+        if pd.api.types.is_datetime64_any_dtype(column):
+            parts.append(_calendar(column, training_rows))
+        elif pd.api.types.is_numeric_dtype(column):
+            parts.append(column.to_frame())
+        else:
+            parts.append(_indicators(column, training_rows))
+    return pd.concat(parts, axis=1)
+
+
+def _match_targets(columns: list[str], targets: Sequence[str]) -> list[str]:
+    if not targets:
+        raise ValueError(f"name the columns to predict with --target: {listed(columns, 30)}")
+    asked = [name for text in targets for name in ([text] if text in columns else as_tuple(text))]
+    names = resolve(asked, columns, "target")
+    if len(names) < len(asked):
+        raise ValueError(f"a target is named twice in {listed(asked)}")
+    return names
+
+
+def _feature(column: pd.Series) -> pd.Series | None:
+    """The column as numbers, dates or lower-case text; None if it is of no use as a feature."""
+    if is_unnamed(column.name):
+        return None
+    if column.isna().all():
+        warnings.warn(f"column {column.name!r} is empty and is not used", stacklevel=2)
+        return None
+    if looks_like_dates(column):
+        return parse_dates(column)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    column = _without_unit(column)
+    if pd.api.types.is_numeric_dtype(column):
+        return _numbers(column)
+    text = column.dropna().astype(str).str.strip().map(folded)
+    if text.isin(["true", "false"]).all():
+        return (text == "true").astype(float).reindex(column.index)
+    if text.str.fullmatch(_TIME_OF_DAY).all():
+        return pd.to_datetime("1970-01-01 " + text, format="mixed").reindex(column.index)
+    if mostly_numbers(text) and not text.str.fullmatch(r"0\d+").any():  # "05" marks codes.
+        return _numbers(column)
+    if text.nunique() == 1:
+        warnings.warn(f"column {column.name!r} holds one text and is not used", stacklevel=2)
+        return None
+    if text.nunique() > len(text) / 2:
+        warnings.warn(
+            f"column {column.name!r} is not used: with {text.nunique():,} different texts in "
+            f"{len(text):,} rows, it looks like an identifier",
+            stacklevel=2,
+        )
+        return None
+    return text.reindex(column.index)
+
+
+def _without_unit(column: pd.Series) -> pd.Series:
+    """Amounts as a spreadsheet saves them, such as 12% or $1,200, without their one symbol."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    text = column.dropna().astype(str)
+    for symbol in _UNITS:
+        if text.str.contains(symbol, regex=False).mean() > 0.5:
+            if symbol in "$\N{POUND SIGN}":  # with these, a comma never marks three decimals
+                text = text.str.replace(r",(?=\d{3}\b)", "", regex=True)
+            return text.str.replace(symbol, "", regex=False).reindex(column.index)
+    return column
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    numbers = as_numbers(column)
+    if np.isinf(numbers).any():
+        raise ValueError(f"column {column.name!r} must hold finite numbers, but holds 'inf'")
+    return pd.Series(numbers, index=column.index)
+
+
+def _calendar(dates: pd.Series, training_rows: np.ndarray) -> pd.DataFrame:
+    """Days since 1970, and the place in the year, the week and the day as points on circles."""
+    days = (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    phases = {
+        "year": (dates.dt.day_of_year - 1) / 365.25,
+        "week": dates.dt.day_of_week / 7,
+        "day": (dates - dates.dt.normalize()) / pd.Timedelta(days=1),
+    }
+    columns = {f"{dates.name}:days": days}
+    for period, phase in phases.items():
+        if phase.iloc[training_rows].nunique() > 1:
+            columns[f"{dates.name}:{period}_sin"] = np.sin(2 * np.pi * phase)
+            columns[f"{dates.name}:{period}_cos"] = np.cos(2 * np.pi * phase)
+    return pd.DataFrame(columns)
+
+
+def _indicators(text: pd.Series, training_rows: np.ndarray) -> pd.DataFrame:
+    counts = text.iloc[training_rows].value_counts().sort_index()
+    if len(counts) > MAX_CATEGORIES:
+        warnings.warn(
+            f"column {text.name!r} has {len(counts):,} categories; all but the "
+            f"{MAX_CATEGORIES} most common are treated as one",
+            stacklevel=2,
+        )
+    common = sorted(counts.nlargest(MAX_CATEGORIES).index)
+    return pd.DataFrame({f"{text.name}={category}": text == category for category in common})

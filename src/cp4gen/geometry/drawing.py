@@ -1,0 +1,129 @@
+"""Drawing one region in one or two dimensions, as vector graphics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib import rcParams
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.patches import PathPatch, Rectangle
+from matplotlib.path import Path
+
+from cp4gen.geometry.line import intervals
+from cp4gen.geometry.pieces import Flags, Floats, Pieces
+
+_OPACITY = 0.22
+_STEPS = 720  # around each ellipse
+
+
+def chosen_coordinates(
+    chosen: Sequence[int | str], d: int, names: tuple[str, ...] | None
+) -> list[int]:
+    """The positions of the one or two coordinates to draw."""
+    wanted = [chosen] if isinstance(chosen, str | Integral) else list(chosen)
+    if d == 1 and wanted == [0, 1]:
+        return [0]
+    positions = []
+    for item in wanted:
+        if isinstance(item, str) and names and item in names:
+            positions.append(names.index(item))
+        elif isinstance(item, Integral) and -d <= int(item) < d:
+            positions.append(int(item) % d)
+        else:
+            raise ValueError(f"no coordinate {item!r}: the choices are {list(names or range(d))}")
+    if len(positions) not in (1, 2) or len(set(positions)) != len(positions):
+        raise ValueError(f"coordinates must be one or two different ones, not {chosen!r}")
+    return positions
+
+
+def draw(pieces: Pieces, ax: Axes | None, names: list[str], color: Any, label: str | None) -> Axes:
+    """Draw a single case with d <= 2. Axes that the caller did not pass get the names too."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.gca()
+        for axis, name in zip((ax.xaxis, ax.yaxis), names, strict=False):
+            axis.set_label_text(name, parse_math=False)
+    fill: dict[str, Any] = {"facecolor": to_rgba(color, _OPACITY), "edgecolor": "none"}
+    line = {"color": color, "linewidth": rcParams["patch.linewidth"], "zorder": 1}
+    if pieces.everything[0]:
+        ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, **fill))
+    elif pieces.dimension == 1:
+        for lower, upper in intervals(pieces)[0]:
+            ax.axvspan(lower, upper, **fill | {"edgecolor": color})
+    elif pieces.live.any():
+        _draw_ellipses(pieces, ax, fill, line)
+    if label is not None:  # a patch without area, so that the legend shows fill and outline
+        ax.add_artist(PathPatch(Path(np.empty((0, 2))), label=label, **fill | {"edgecolor": color}))
+    ax.autoscale_view(scaley=pieces.dimension == 2)
+    return ax
+
+
+def _draw_ellipses(pieces: Pieces, ax: Axes, fill: dict[str, Any], line: dict[str, Any]) -> None:
+    centers, axes = pieces.axes_of(0)
+    rows = np.unique(np.hstack([centers, axes.reshape(-1, 4)]), axis=0)
+    centers, axes, solid = rows[:, :2], rows[:, 2:].reshape(-1, 2, 2), rows[:, 5] > 0
+    dots = centers[~solid]
+    centers, axes = centers[solid], axes[solid]
+    if solid.any():
+        # One path of loops that all turn the same way is filled once, however they overlap.
+        circle = Path.circle()
+        loops = centers[:, None] + np.asarray(circle.vertices) @ axes.swapaxes(1, 2)
+        codes = np.tile(np.asarray(circle.codes), len(loops))
+        ax.add_artist(PathPatch(Path(loops.reshape(-1, 2), codes), **fill))
+        ax.plot(*_outline(centers, axes).T, linestyle="-", solid_capstyle="round", **line)
+    dots = dots[_exposed(dots, centers, axes)]
+    if len(dots):
+        ax.plot(*dots.T, linestyle="none", marker=".", **line)
+    ax.update_datalim(np.concatenate(pieces.bounds()))
+
+
+def _outline(centers: Floats, axes: Floats) -> Floats:
+    """Points along the arcs that no other ellipse hides, with a row of NaN after each arc."""
+    reach = np.linalg.norm(axes, axis=2)
+    arcs = [np.empty((0, 2))]
+    for i, own in enumerate(axes):
+        offsets = centers - centers[i]
+        gaps = np.abs(offsets) / (reach + reach[i])
+        gaps = np.maximum(gaps[:, 0], gaps[:, 1])
+        gaps[i] = np.inf
+        near = np.flatnonzero(gaps < 1)
+        near = near[np.argsort(gaps[near])]
+        for start, stop in _exposed_arcs(own, offsets[near], axes[near]):
+            steps = np.linspace(start, stop, int(stop - start) + 2)
+            arcs += [centers[i] + _around(own, steps), np.full((1, 2), np.nan)]
+    return np.concatenate(arcs)
+
+
+def _around(own: Floats, steps: np.ndarray) -> Floats:
+    angles = 2 * np.pi / _STEPS * steps
+    return (own @ np.stack([np.cos(angles), np.sin(angles)])).T
+
+
+def _exposed_arcs(own: Floats, centers: Floats, axes: Floats) -> Floats:
+    """The (start, stop), in steps, of each uncovered arc of an ellipse at the origin."""
+    seen = _exposed(_around(own, np.arange(_STEPS + 1)), centers, axes)
+    ends = np.flatnonzero(np.diff(seen, prepend=False, append=False)).astype(float)
+    ends[1::2] -= 1
+    outwards = np.resize([-1, 1], len(ends))
+    for halving in range(1, 7 if len(ends) else 0):  # carry each end up to its corner
+        further = ends + outwards / 2**halving
+        ends = np.where(_exposed(_around(own, further), centers, axes), further, ends)
+    return ends.clip(0, _STEPS).reshape(-1, 2)
+
+
+def _exposed(points: Floats, centers: Floats, axes: Floats) -> Flags:
+    """Whether each point is outside every ellipse. Few points outlast the first ellipses."""
+    exposed, start = np.ones(len(points), bool), 0
+    while start < len(centers) and exposed.any():
+        some = slice(start, start + max(8192 // int(exposed.sum()), 1))
+        left = points[exposed]
+        u = (left[:, :1] - centers[some, 0]) / axes[some, 0, 0]
+        v = (left[:, 1:] - centers[some, 1] - axes[some, 1, 0] * u) / axes[some, 1, 1]
+        exposed[exposed.copy()] = (u * u + v * v >= 1 - 1e-9).all(axis=1)
+        start = some.stop
+    return exposed

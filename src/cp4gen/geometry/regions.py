@@ -1,0 +1,277 @@
+"""`Regions`: a prediction set for each case, as a union of ellipsoids."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cp4gen.core.checks import as_floats
+from cp4gen.core.text import counted
+from cp4gen.geometry.decisions import best_points, nearest_points, projection, robust_constraints
+from cp4gen.geometry.line import interval_counts, intervals
+from cp4gen.geometry.pieces import Counts, Flags, Floats, Pieces, mixture_of_ellipsoids
+from cp4gen.geometry.queries import as_objectives, as_query, as_rows, case_selection
+from cp4gen.geometry.volume import TOLERANCE, VolumeEstimate, estimate_volume
+from cp4gen.mixtures.mixture import Mixture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Regions:
+    """An immutable batch of sets {y : score(y) <= threshold}, each a union of ellipsoids.
+
+    A threshold of +inf gives the whole space, and -inf the empty set. The mixture is kept, not
+    copied. Predictors return regions, and `from_ellipsoids` builds them directly:
+
+    >>> regions = Regions.from_ellipsoids([[[0.0], [1.5], [9.0]]], np.ones((1, 3, 1, 1)))
+    >>> regions
+    Regions(1 case, d=1, up to 3 pieces)
+    >>> regions.intervals()[0].tolist(), regions.volume().tolist()
+    ([[-1.0, 2.5], [8.0, 10.0]], [5.5])
+    >>> regions.contains([[[2.5], [3.0]]]).tolist()
+    [[True, False]]
+    """
+
+    __slots__ = ("_coordinates", "_labels", "_mixture", "_thresholds")
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        thresholds: ArrayLike,
+        labels: Mapping[str, ArrayLike] | None = None,
+        coordinates: Sequence[str] | None = None,
+    ) -> None:
+        self._mixture = mixture
+        self._thresholds = np.array(thresholds, dtype=float)
+        self._labels = {name: np.array(values) for name, values in (labels or {}).items()}
+        self._coordinates = None if coordinates is None else tuple(coordinates)
+        n, _, d = mixture.centers.shape
+        for name, values in [("thresholds", self._thresholds), *self._labels.items()]:
+            if values.shape != (n,):
+                raise ValueError(f"{name} must have shape ({n},), one a case, not {values.shape}")
+        if np.isnan(self._thresholds).any():
+            raise ValueError(f"the threshold of case {np.isnan(self._thresholds).argmax()} is NaN")
+        if self._coordinates is not None and len(self._coordinates) != d:
+            raise ValueError(f"{len(self._coordinates)} coordinate names were given for d = {d}")
+
+    @classmethod
+    def from_ellipsoids(cls, centers: ArrayLike, shapes: ArrayLike) -> Regions:
+        """The union over k of {y : (y - center_k)' inv(shape_k) (y - center_k) <= 1}.
+
+        `centers` is (cases, K, d) and `shapes` (cases, K, d, d), symmetric positive definite.
+        """
+        mixture = mixture_of_ellipsoids(as_floats(centers, "centers"), as_floats(shapes, "shapes"))
+        return cls(mixture, np.full(len(mixture), 0.5))
+
+    def __len__(self) -> int:
+        return len(self._thresholds)
+
+    def __getitem__(self, index: int | slice | ArrayLike) -> Regions:
+        """Select cases by position, slice or mask; one position gives `Regions` of length 1."""
+        cases = case_selection(index, len(self))
+        labels = {name: values[cases] for name, values in self._labels.items()}
+        return Regions(self._mixture[cases], self._thresholds[cases], labels, self._coordinates)
+
+    def __iter__(self) -> Iterator[Regions]:
+        return (self[case] for case in range(len(self)))
+
+    def __contains__(self, point: ArrayLike) -> bool:
+        self._one("contains")
+        return bool(self.contains(point).all())
+
+    def __reduce__(self) -> tuple[type[Regions], tuple[Any, ...]]:
+        return Regions, (self._mixture, self._thresholds, self._labels, self._coordinates)
+
+    def __repr__(self) -> str:
+        n, k, d = self._mixture.centers.shape
+        return f"Regions({counted(n, 'case')}, d={d}, up to {counted(k, 'piece')})"
+
+    @property
+    def mixture(self) -> Mixture:
+        """The mixture whose score defines the sets, read-only."""
+        return Mixture(*map(_read_only, self._mixture.arrays()))
+
+    @property
+    def thresholds(self) -> Floats:
+        """Each case's threshold on the score, read-only."""
+        return _read_only(self._thresholds)
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        """What names the cases, such as time or place: read-only arrays of one value a case."""
+        return {name: _read_only(values) for name, values in self._labels.items()}
+
+    @property
+    def coordinates(self) -> tuple[str, ...] | None:
+        """The names of the d coordinates, if they have any."""
+        return self._coordinates
+
+    @property
+    def dimension(self) -> int:
+        """The number of coordinates, d."""
+        return int(self._mixture.centers.shape[2])
+
+    @property
+    def pieces(self) -> Pieces:
+        """Every case's ellipsoids as padded arrays, for code that works on whole batches."""
+        return Pieces.below(self.mixture, self._thresholds)
+
+    @property
+    def complexity(self) -> Counts:
+        """The number of pieces with radius 0 or more; 0 when empty, 1 for the whole space."""
+        live = self._mixture.offsets <= self._thresholds[:, None]
+        return np.where(self.is_everything, 1, live.sum(axis=1))
+
+    @property
+    def is_empty(self) -> Flags:
+        """Whether each set holds no point at all."""
+        return self._mixture.offsets.min(axis=1) > self._thresholds
+
+    @property
+    def is_everything(self) -> Flags:
+        """Whether each set is the whole space."""
+        return self._thresholds == np.inf
+
+    def ellipsoids(self, case: int) -> tuple[Floats, Floats]:
+        """The centres (m, d) and shapes (m, d, d) of one case's pieces, as in `from_ellipsoids`.
+
+        A point has a shape of zeros. The empty set and the whole space both have m = 0.
+        """
+        centers, axes = self[case]._one("ellipsoids").axes_of(0)
+        return centers, axes @ axes.swapaxes(1, 2)
+
+    def contains(self, points: ArrayLike) -> Flags:
+        """Whether score <= threshold: (cases, d) -> (cases,) and (cases, p, d) -> (cases, p).
+
+        One point (d,) is tried in every set, and a single case also takes (p, d) -> (p,).
+        """
+        query, shape = self._query(points)
+        return self._holds(query).reshape(shape[:-1] or shape)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The tightest box (lower, upper), each (cases, d); an empty set has (+inf, -inf)."""
+        return self.pieces.bounds()
+
+    def intervals(self) -> list[Floats]:
+        """For d = 1, each case's disjoint closed intervals in ascending order, as (m, 2)."""
+        return intervals(self._line("intervals"))
+
+    def interval_counts(self) -> Counts:
+        """For d = 1, how many disjoint intervals each case has."""
+        return interval_counts(self._line("interval_counts"))
+
+    def volume_estimate(
+        self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
+    ) -> VolumeEstimate:
+        """The volume of each whole set, with its logarithm and standard error.
+
+        It is exact for d <= 2 and for a single piece. Otherwise it is an unbiased estimate whose
+        relative standard error is below `tolerance` or, given `points`, that uses about so many
+        points a case. A case's result depends only on that case and these arguments.
+        """
+        return estimate_volume(self.pieces, seed, points, tolerance)
+
+    def volume(
+        self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
+    ) -> Floats:
+        """Each set's length, area or volume, as in `volume_estimate`; the whole space has inf."""
+        return estimate_volume(self.pieces, seed, points, tolerance).volume
+
+    def log_volume(
+        self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
+    ) -> Floats:
+        """The logarithm of `volume`, finite even where the volume overflows or underflows."""
+        return estimate_volume(self.pieces, seed, points, tolerance).log_volume
+
+    def maximize(self, c: ArrayLike) -> tuple[Floats, Floats]:
+        """The largest c'y in each set, max over k of c'center + sqrt(c' shape c), and its point.
+
+        `c` is (d,) or (cases, d). An empty set gives -inf, the whole space +inf; both NaN points.
+
+        >>> values, points = Regions.from_ellipsoids([[[1, 0]]], [[np.eye(2)]]).maximize([0, 2])
+        >>> values.tolist(), points.tolist()
+        ([2.0], [[1.0, 1.0]])
+        """
+        objectives = as_objectives(c, len(self), self.dimension, self._labels, self._coordinates)
+        return best_points(self.pieces, objectives, self._holds)
+
+    def minimize(self, c: ArrayLike) -> tuple[Floats, Floats]:
+        """The smallest c'y in each set and its point; the mirror image of `maximize`."""
+        objectives = as_objectives(c, len(self), self.dimension, self._labels, self._coordinates)
+        values, points = best_points(self.pieces, -objectives, self._holds)
+        return 0.0 - values, points
+
+    def nearest(self, points: ArrayLike) -> Floats:
+        """The point of each set at the least Euclidean distance, for points as in `contains`.
+
+        A point inside is returned as it is. An empty set gives NaN.
+        """
+        query, shape = self._query(points)
+        return nearest_points(self.pieces, query, self._holds).reshape(shape)
+
+    def project(self, A: ArrayLike) -> Regions:
+        """The sets {A y : y in the set}, which hold A y whenever the set holds y.
+
+        `A` is (m, d) or (cases, m, d) with independent rows; a vector (d,) is one row.
+        """
+        rows = as_rows(A, len(self), self.dimension, self._coordinates)
+        return Regions(projection(self._mixture, rows), self._thresholds, self._labels)
+
+    def sample(self, n: int, seed: int = 0) -> Floats:
+        """Independent uniform points of each set, (cases, n, d); NaN if empty or unbounded."""
+        from cp4gen.geometry.sampling import uniform_points
+
+        return uniform_points(self.pieces, n, seed, self._holds)
+
+    def robust_constraints(self, x: Any, bound: Any) -> list[Any]:
+        """For one case, cvxpy constraints which say that y'x <= bound for every y in the set.
+
+        `x` is an affine expression of shape (d,), and `bound` a number or a scalar expression.
+        """
+        return robust_constraints(self._one("robust_constraints"), x, bound)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        coordinates: Sequence[int | str] = (0, 1),
+        color: Any = "C0",
+        label: str | None = None,
+    ) -> Axes:
+        """Draw one case, with an even fill inside its outline, and return the axes.
+
+        Above 2-d this is the projection on `coordinates`, given by position or name. In 1-d the
+        intervals are vertical bands.
+        """
+        from cp4gen.geometry.drawing import chosen_coordinates, draw
+
+        self._one("plot")
+        chosen = chosen_coordinates(coordinates, self.dimension, self._coordinates)
+        names = [self._coordinates[j] for j in chosen] if self._coordinates else []
+        return draw(self.project(np.eye(self.dimension)[chosen]).pieces, ax, names, color, label)
+
+    def _holds(self, points: Floats) -> Flags:
+        inside = self._mixture.score(points) <= self._thresholds[:, None]
+        return inside | self.is_everything[:, None]
+
+    def _query(self, points: ArrayLike) -> tuple[Floats, tuple[int, ...]]:
+        return as_query(points, len(self), self.dimension, self._labels, self._coordinates)
+
+    def _one(self, verb: str) -> Pieces:
+        if len(self) != 1:
+            raise ValueError(f"{verb} takes one case, not {len(self):,}: use regions[i].{verb}")
+        return self.pieces
+
+    def _line(self, verb: str) -> Pieces:
+        if self.dimension != 1:
+            raise ValueError(f"{verb} needs d = 1, not {self.dimension}: project on a row first")
+        return self.pieces
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,165 @@
+"""K-means on many small ensembles: greedy k-means++ seeding, then Hartigan's moves.
+
+A Hartigan optimum is also one of Lloyd's, and usually a better one.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from cp4gen.core.compiled import kernel
+
+_MOST_PASSES = 50
+_TOLERANCE = 1e-4
+
+
+def cluster_labels(ensembles: np.ndarray, k: int, seed: int) -> np.ndarray:
+    """Return each member's cluster, (cases, members), with -1 for a missing member.
+
+    An ensemble with fewer than k distinct members uses only the first labels.
+    """
+    labels = np.empty(ensembles.shape[:2], dtype=np.int64)
+    _cluster(ensembles, _seeding_draws(k, seed), labels)
+    return labels
+
+
+@functools.lru_cache(maxsize=64)
+def _seeding_draws(k: int, seed: int) -> np.ndarray:
+    # Every case gets the same draws, so its clusters do not depend on its place in a batch.
+    return np.random.default_rng(seed).random((k, 2 + int(math.log(k))))
+
+
+@kernel
+def _cluster(ensembles: np.ndarray, draws: np.ndarray, labels: np.ndarray) -> None:
+    n, members, d = ensembles.shape
+    k = len(draws)
+    points = np.empty((d, members))
+    present = np.empty(members, np.int64)
+    assigned = np.empty(members, np.int64)
+    distances = np.empty((3, members))
+    centers = np.empty((d + 2, k))
+    for case in range(n):
+        m = _normalise(ensembles, case, points, present)
+        used = _seed(points, m, draws, assigned, distances)
+        if 1 < used < m:
+            _refine(points, m, used, assigned, centers)
+        for i in range(members):
+            labels[case, i] = -1
+        for i in range(m):
+            labels[case, present[i]] = assigned[i]
+
+
+@kernel
+def _normalise(ensembles: np.ndarray, case: int, points: np.ndarray, present: np.ndarray) -> int:
+    """Copy the members that are present into `points`, free of units, and count them."""
+    members, d = ensembles.shape[1:]
+    m = 0
+    for i in range(members):
+        total = 0.0
+        for j in range(d):
+            total += ensembles[case, i, j]
+        if not math.isnan(total):
+            present[m] = i
+            m += 1
+    extent = 1e-300
+    for j in range(d):
+        for i in range(m):
+            points[j, i] = ensembles[case, present[i], j] - ensembles[case, present[0], j]
+            extent = max(extent, abs(points[j, i]))
+    scale = 1 / extent
+    for j in range(d):
+        for i in range(m):
+            # Rounding hides the last bits, so tied distances break alike in any units.
+            points[j, i] = np.float32(points[j, i] * scale)
+    return m
+
+
+@kernel
+def _seed(
+    points: np.ndarray, m: int, draws: np.ndarray, assigned: np.ndarray, distances: np.ndarray
+) -> int:
+    """Assign each point to its nearest k-means++ seed, and return the number of seeds."""
+    k, trials = draws.shape
+    nearest, trial_row, best_row = 0, 1, 2
+    for i in range(m):
+        assigned[i] = 0
+        distances[nearest, i] = np.inf
+    if k == 1:
+        return 1
+    inertia = np.inf
+    for cluster in range(k):
+        best = np.inf
+        for trial in range(trials if cluster else 1):
+            if cluster:
+                remaining = draws[cluster, trial] * inertia
+                pick = 0
+                for i in range(m - 1):
+                    remaining -= distances[nearest, i]
+                    pick += remaining >= 0
+            else:
+                pick = int(draws[0, 0] * m)
+            for i in range(m):
+                distances[trial_row, i] = 0.0
+            for j in range(len(points)):
+                origin = points[j, pick]
+                for i in range(m):
+                    distances[trial_row, i] += (points[j, i] - origin) ** 2
+            total = 0.0
+            for i in range(m):
+                total += min(distances[trial_row, i], distances[nearest, i])
+            if total < best:
+                best = total
+                trial_row, best_row = best_row, trial_row
+        for i in range(m):
+            closer = distances[best_row, i] < distances[nearest, i]
+            assigned[i] = cluster if closer else assigned[i]
+            distances[nearest, i] = min(distances[best_row, i], distances[nearest, i])
+        inertia = best
+        if inertia == 0:
+            return cluster + 1
+    return k
+
+
+@kernel
+def _refine(points: np.ndarray, m: int, k: int, assigned: np.ndarray, centers: np.ndarray) -> None:
+    """Move single points between clusters for as long as that lowers the inertia."""
+    d = len(points)
+    size, weight = d, d + 1  # Two more rows of `centers`: n and n / (n + 1) for each cluster.
+    for j in range(d + 1):
+        for c in range(k):
+            centers[j, c] = 0.0
+    for i in range(m):
+        centers[size, assigned[i]] += 1
+        for j in range(d):
+            centers[j, assigned[i]] += points[j, i]
+    for c in range(k):
+        centers[weight, c] = centers[size, c] / (centers[size, c] + 1)
+        for j in range(d):
+            centers[j, c] /= max(centers[size, c], 1.0)
+    for _ in range(_MOST_PASSES):
+        gain = inertia = 0.0
+        for i in range(m):
+            source = target = assigned[i]
+            if centers[size, source] == 1:
+                continue
+            saving, cost = 0.0, np.inf
+            for c in range(k):
+                distance = 0.0
+                for j in range(d):
+                    distance += (points[j, i] - centers[j, c]) ** 2
+                if c == source:
+                    saving = distance * centers[size, c] / (centers[size, c] - 1)
+                elif distance * centers[weight, c] < cost:
+                    cost, target = distance * centers[weight, c], c
+            inertia += saving
+            if cost < saving:
+                gain += saving - cost
+                assigned[i] = target
+                for c, step in ((source, -1.0), (target, 1.0)):
+                    centers[size, c] += step
+                    centers[weight, c] = centers[size, c] / (centers[size, c] + 1)
+                    for j in range(d):
+                        centers[j, c] += step * (points[j, i] - centers[j, c]) / centers[size, c]
+        if gain <= _TOLERANCE * inertia:
+            return

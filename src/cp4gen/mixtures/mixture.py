@@ -1,0 +1,113 @@
+"""`Mixture`, its score, and fitting one to every case."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cp4gen.core.cases import Cases
+from cp4gen.core.chunks import map_chunks
+from cp4gen.core.limits import MAX_VALUES
+
+# beta, the floor under every component's width, as a share of the ensemble's spread.
+RELATIVE_BETA = 1e-3
+
+
+def kernel_input(array: np.ndarray) -> np.ndarray:
+    """Return contiguous, writable float64, the one array type that kernels are compiled for."""
+    return np.require(array, np.float64, ["C", "A", "W", "E"])
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """One mixture for each case, in the form that the score needs.
+
+    `centers` is (cases, K, d). `factors` are the lower Cholesky factors of the covariances,
+    (cases, K, d, d), or (cases, 1, d, d) when a case's components share one. `offsets` (cases, K)
+    is the score at each centre, -log w + (d/2) log 2 pi + (1/2) log|S| for a Gaussian mixture,
+    and infinite for a component that the case does not use.
+    """
+
+    centers: np.ndarray
+    factors: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.centers)
+
+    def __getitem__(self, index: slice | np.ndarray) -> "Mixture":
+        return Mixture(self.centers[index], self.factors[index], self.offsets[index])
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.centers, self.factors, self.offsets
+
+    def score(self, points: np.ndarray) -> np.ndarray:
+        """Return min over k of offset + |inv(factor) (y - center)|^2 / 2.
+
+        Points are (cases, p, d) and the scores (cases, p).
+        """
+        from cp4gen.mixtures.score import score_points
+
+        n, k, d = self.centers.shape
+        if points.ndim != 3 or (points.shape[0], points.shape[2]) != (n, d):
+            raise ValueError(f"points must have shape ({n}, p, {d}), not {points.shape}")
+        scores = np.empty(points.shape[:2])
+
+        def work(chunk: slice) -> None:
+            score_points(*map(kernel_input, (*self[chunk].arrays(), points[chunk])), scores[chunk])
+
+        map_chunks(work, n, points.shape[1] * k * d * d)
+        return scores
+
+
+class Fit(Protocol):
+    """A fixed rule from an ensemble to a mixture of at most `k` components.
+
+    It is a frozen dataclass of numbers and arrays, so that it can be saved. Each case's mixture
+    depends on that case alone.
+    """
+
+    @property
+    def k(self) -> int: ...
+
+    def __call__(self, ensembles: np.ndarray, confidence: np.ndarray | None = None) -> Mixture: ...
+
+
+def fit_mixtures(fit: Fit, cases: Cases) -> Mixture:
+    """Return every case's mixture."""
+    layout = _fit_chunk(fit, cases[:1]).arrays()
+    if len(cases) * sum(array.size for array in layout) > 2 * MAX_VALUES:
+        raise ValueError(
+            f"the sets of {len(cases):,} cases would take over {16 * MAX_VALUES / 2**30:g} GiB; "
+            "predict fewer cases at a time"
+        )
+    mixture = Mixture(*(np.empty((len(cases), *array.shape[1:])) for array in layout))
+
+    def work(chunk: slice) -> None:
+        fitted = _fit_chunk(fit, cases[chunk])
+        for whole, part in zip(mixture.arrays(), fitted.arrays(), strict=True):
+            whole[chunk] = part
+
+    map_chunks(work, len(cases), _cost(fit, cases))
+    return mixture
+
+
+def score_cases(fit: Fit, cases: Cases) -> np.ndarray:
+    """Return the score of every case's observation, holding few mixtures at a time."""
+    observations, scores = cases.observed, np.empty(len(cases))
+
+    def work(chunk: slice) -> None:
+        scores[chunk] = _fit_chunk(fit, cases[chunk]).score(observations[chunk, None])[:, 0]
+
+    map_chunks(work, len(cases), _cost(fit, cases))
+    return scores
+
+
+def _fit_chunk(fit: Fit, cases: Cases) -> Mixture:
+    confidence = None if cases.confidence is None else kernel_input(cases.confidence)
+    return fit(kernel_input(cases.ensembles), confidence)
+
+
+def _cost(fit: Fit, cases: Cases) -> float:
+    # Capped, or PCP's large k, which costs nothing to fit, would make chunks of a few cases.
+    return cases.members * cases.dimension * (min(10 * fit.k, 100) + cases.dimension)

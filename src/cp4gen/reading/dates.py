@@ -1,0 +1,87 @@
+"""Dates as people and spreadsheets spell them in the cells of a table."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.reading.cells import is_missing
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_LAST = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})((?:[ T,].*)?)")
+_DATE = re.compile(
+    rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|{_YEAR_LAST.pattern}|\d{{4}}-(?:0\d|1[0-2])"
+    rf"|(?:[a-z]+,? )?(?:\d{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} \d{{1,2}}),?[- ]?(?:\d{{4}}|\d{{2}}))"
+    r"(?:[ T,]+\d.*)?",
+    re.IGNORECASE,
+)
+_COMPACT_DATE = re.compile(r"([12]\d{3})(0\d|1[0-2])([0-3]\d)(?:([0-2]\d)([0-5]\d)?)?")
+
+
+def looks_like_dates(column: pd.Series) -> bool:
+    """Whether most of a column is dates, spelled with separators or a month's name."""
+    if pd.api.types.is_numeric_dtype(column) or column.dtype.kind in "mM":
+        return column.dtype.kind == "M"
+    cells = [str(cell) for cell in column.dropna().unique()[:200]]
+    cells = [cell for cell in cells if not is_missing(cell)]
+    return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def parse_dates(column: pd.Series) -> pd.Series:
+    """A column as dates (datetime64, NaT where missing; times with a zone become UTC).
+
+    Whether the day or the month comes first is decided once for the whole column. When no
+    value shows it, the column is refused.
+
+    >>> parse_dates(pd.Series(["01/02/2024", "31/01/2024"])).dt.month.tolist()
+    [2, 1]
+    """
+    if column.dtype.kind == "M":
+        return column.dt.tz_convert(None) if column.dt.tz is not None else column
+    codes, distinct = pd.factorize(column)
+    cells = [str(cell).strip().removesuffix(".0") for cell in distinct.tolist()]
+    cells = ["" if is_missing(cell) else cell for cell in cells]
+    texts = _year_first([_spell_out(cell) for cell in cells], column.name)
+    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_convert(None)
+    values = np.append(dates.to_numpy("datetime64[us]"), np.datetime64("NaT", "us"))
+    for position, (cell, text) in enumerate(zip(cells, texts, strict=True)):
+        if cell and (np.isnat(values[position]) or not _DATE.fullmatch(text)):
+            values[position] = _spelled_date(text, cell, column.name)
+    return pd.Series(values[codes], index=column.index, name=column.name)
+
+
+def _spell_out(cell: str) -> str:
+    """2024013112 as 2024-01-31 12:00."""
+    compact = _COMPACT_DATE.fullmatch(cell)
+    return "{}-{}-{} {}:{}".format(*compact.groups("00")) if compact else cell
+
+
+def _year_first(cells: list[str], name: object) -> list[str]:
+    """Rewrite 31/01/2024 and 1/31/2024 as 2024-01-31."""
+    matches = [_YEAR_LAST.fullmatch(cell) for cell in cells]
+    found = [match for match in matches if match]
+    # Nobody writes the month first with points.
+    day_first = any(int(match[1]) > 12 or match[0][len(match[1])] == "." for match in found)
+    month_first = any(int(match[2]) > 12 for match in found)
+    unclear = next((match[0] for match in found if int(match[1]) != int(match[2])), None)
+    if unclear and day_first == month_first:
+        raise ValueError(
+            f"cannot tell the day from the month in {unclear!r} (column {name!r}); "
+            "write dates as year-month-day"
+        )
+
+    def rewrite(match: re.Match[str]) -> str:
+        day, month = (match[1], match[2]) if day_first else (match[2], match[1])
+        century = "" if len(match[3]) == 4 else "19" if int(match[3]) >= 69 else "20"
+        return f"{century}{match[3]}-{month:0>2}-{day:0>2}{match[4]}"
+
+    return [rewrite(match) if match else cell for match, cell in zip(matches, cells, strict=True)]
+
+
+def _spelled_date(text: str, cell: str, name: object) -> np.datetime64:
+    date = pd.to_datetime(text, utc=True, errors="coerce") if _DATE.fullmatch(text) else pd.NaT
+    if pd.isna(date):
+        raise ValueError(f"{cell!r} in column {name!r} is not a date; write dates as 2024-01-31")
+    return date.tz_convert(None).to_datetime64()

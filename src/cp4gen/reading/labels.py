@@ -1,0 +1,229 @@
+"""Labels of cases, members and coordinates: when two are the same, and in which order they go."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.text import folded, listed, name_key
+from cp4gen.reading.cells import tidy
+from cp4gen.reading.dates import looks_like_dates, parse_dates
+from cp4gen.reading.names import TIME_ROLES, VALUE, VARIABLE, role_of
+
+_NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
+_DURATION = re.compile(r"PT?\d\w+|-?\d+ ?(?:d|days?|h|hours?|min)(?: \+?[\d:]+)?", re.IGNORECASE)
+
+
+def clean_labels(column: pd.Series) -> pd.Series:
+    """A column as dates, durations, numbers or text, whatever the format stored it as."""
+    if column.dtype.kind in "mM":
+        return parse_dates(column).dt.as_unit("us") if column.dtype.kind == "M" else column
+    codes, uniques = pd.factorize(column)
+    distinct = pd.Series(np.asarray(uniques), name=column.name).infer_objects()
+    if distinct.dtype.kind in "iuf":
+        distinct = _clean_numbers(distinct)
+    elif len(distinct):
+        distinct = _clean_text(distinct)
+    return distinct.reindex(codes).set_axis(column.index)
+
+
+def _clean_numbers(numbers: pd.Series) -> pd.Series:
+    if numbers.dtype.kind == "f":
+        # Through text, so that the float32 nearest 4.1 is 4.1, and 0.1 + 0.2 is 0.3.
+        single = numbers.to_numpy().itemsize < 8
+        plain = numbers.to_numpy().astype(str).astype(float) if single else numbers
+        short = [float(f"{number:.15g}") for number in plain.tolist()]
+        numbers = pd.Series(short, name=numbers.name, dtype=float)
+        if not ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all():
+            return numbers
+    numbers = numbers.astype(np.int64)
+    if role_of(numbers.name) in TIME_ROLES and len(numbers):
+        compact = numbers.astype(str).str.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){0,2}")
+        serial = "date" in name_key(numbers.name) and numbers.between(20_000, 80_000).all()
+        if compact.all() or serial:  # A spreadsheet's day numbers are refused: epochs differ.
+            return parse_dates(numbers)
+    return numbers
+
+
+def _clean_text(distinct: pd.Series) -> pd.Series:
+    texts = [tidy(x.decode() if isinstance(x, bytes) else str(x)) for x in distinct.tolist()]
+    column = pd.Series(texts, name=distinct.name, dtype=object)
+    if looks_like_dates(column):
+        return parse_dates(column).dt.as_unit("us")
+    if role_of(distinct.name) == "lead" and all(map(_DURATION.fullmatch, texts)):
+        return pd.to_timedelta(column.map(_duration))
+    # Of the spellings of one label, such as 5 and "05", the fullest stands for all.
+    fullest = {label_key(text): text for text in sorted(texts, key=lambda text: (len(text), text))}
+    return pd.Series([fullest[label_key(text)] for text in texts], name=column.name, dtype=object)
+
+
+def _duration(label: object) -> pd.Timedelta:
+    return pd.Timedelta(re.sub(r"(?<=\d) ?d$", "D", str(label)))
+
+
+def spelling(label: Any) -> str:
+    """How a label is written in names and messages."""
+    if isinstance(label, (np.datetime64, pd.Timestamp)):
+        return pd.Timestamp(label).isoformat().removesuffix("T00:00:00")
+    if isinstance(label, (float, np.floating)):
+        return f"{label:.15g}"
+    return str(label)
+
+
+def label_key(label: Any) -> str:
+    """Text that is equal for equal labels.
+
+    >>> {label_key(label) for label in (5, 5.0, "05", "5.0")}, label_key("US")
+    ({'5'}, 'us')
+    """
+    text = spelling(label)
+    if _NUMBER.fullmatch(text):
+        return str(int(text)) if "." not in text else f"{float(text):.15g}"
+    return folded(text)
+
+
+def _numbers_first(text: str) -> tuple[Any, ...]:
+    return (0, float(text), text) if _NUMBER.fullmatch(text) else (1, text)
+
+
+def _natural(text: str) -> tuple[Any, ...]:
+    """Numbers by size and before text, in which "h2" comes before "h10"."""
+    if _NUMBER.fullmatch(text):
+        return _numbers_first(text)
+    return (1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)], text)
+
+
+def ranks(column: pd.Series, *, exact: bool = False) -> np.ndarray:
+    """Number the labels 0, 1, ... in their natural order, with -1 for a missing one.
+
+    Labels that differ only in letter case or leading zeros are the same. With `exact`, as for
+    members, they are not, and text goes in plain alphabetical order.
+    """
+    if column.dtype.kind in "biufmM":
+        return pd.factorize(column, sort=True)[0]
+    codes, distinct = pd.factorize(column)
+    keys = list(map(spelling if exact else label_key, distinct.tolist()))
+    ordered = sorted(set(keys), key=_numbers_first if exact else _natural)
+    order = {key: rank for rank, key in enumerate(ordered)}
+    return np.array([*(order[key] for key in keys), -1])[codes]
+
+
+def combine(codes: Iterable[np.ndarray], length: int) -> np.ndarray:
+    """Number the combinations of several codes 0, 1, ..., sorted by the first code first."""
+    combined = np.zeros(length, dtype=np.int64)
+    for code in codes:
+        combined = pd.factorize(combined * (code.max(initial=0) + 2) + code + 1, sort=True)[0]
+    return combined
+
+
+def row_codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Number the rows so that those with equal labels in these columns get equal numbers."""
+    return combine((ranks(table[name]) for name in names), len(table))
+
+
+def count(codes: np.ndarray) -> int:
+    """How many different codes there are, when they are 0, 1, ..."""
+    return int(codes.max(initial=-1)) + 1
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Where each of the codes 0, 1, ... first occurs."""
+    first = np.zeros(count(codes), dtype=np.int64)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    return first
+
+
+def constant_within(codes: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether `codes` is constant within each of the groups 0, 1, ..."""
+    return bool((codes == codes[first_rows(groups)][groups]).all())
+
+
+def wanted_positions(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
+    """For each label, its position among the `wanted` ones (which may be text), or -1.
+
+    Leads are asked for by number or as "24h"; `column.attrs` may hold their unit.
+    """
+    column, unit = _selectable(column)
+    asked = pd.Series(list(wanted), name=column.name, dtype=object)
+    if column.dtype.kind == "M":
+        asked = parse_dates(asked)
+    elif unit:
+        step = pd.Timedelta(f"1 {unit}")
+        asked = asked.map(lambda x: x if _NUMBER.fullmatch(str(x)) else _duration(x) / step)
+    positions = {label_key(label): position for position, label in enumerate(asked)}
+    codes, distinct = pd.factorize(column)
+    return np.array([*(positions.get(label_key(label), -1) for label in distinct), -1])[codes]
+
+
+def _selectable(column: pd.Series) -> tuple[pd.Series, str | None]:
+    """Labels in the form that `--select` names them in, and their unit if they are leads."""
+    unit, column = column.attrs.get("units"), clean_labels(column)
+    if column.dtype.kind == "m":
+        return duration_numbers(column)
+    return column, unit if unit in ("days", "hours", "minutes") else None
+
+
+def select_rows(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
+    """Which rows `--select` keeps."""
+    return wanted_positions(column, wanted) >= 0
+
+
+def check_selected(column: pd.Series, wanted: Sequence[Any]) -> None:
+    """Refuse a selection with a label that the column lacks."""
+    absent = [label for label in wanted if not select_rows(column.drop_duplicates(), [label]).any()]
+    if absent:
+        labels, unit = _selectable(column)
+        choices = listed(map(spelling, labels.dropna().drop_duplicates().sort_values()))
+        raise ValueError(
+            f"--select: {column.name!r} has no label {listed(absent)}; it has {choices}"
+            + f" (in {unit})" * bool(unit)
+        )
+
+
+def duration_numbers(durations: pd.Series) -> tuple[pd.Series, str]:
+    """Durations as numbers of days if all are whole days, else of hours; and that unit."""
+    seconds = durations.dt.total_seconds()
+    unit = "days" if (seconds.dropna() % 86_400 == 0).all() else "hours"
+    return clean_labels(seconds / pd.Timedelta(f"1 {unit}").total_seconds()), unit
+
+
+def describe(labels: pd.DataFrame, row: int) -> str:
+    """One row of labels for a message."""
+    named = [name for name in labels if name != VARIABLE or labels[name].iloc[row] != VALUE]
+    return ", ".join(f"{name} = {spelling(labels[name].iloc[row])}" for name in named[:6])
+
+
+def name_coordinates(labels: pd.DataFrame) -> list[str]:
+    """A name for each row of labels: words as they are, anything else after its column's name.
+
+    >>> name_coordinates(pd.DataFrame({"variable": ["rain", "rain"], "lead": [1, 2]}))
+    ['rain lead=1', 'rain lead=2']
+    """
+
+    def part(name: str, label: Any) -> str:
+        text = spelling(label)
+        word = isinstance(label, str) and not _NUMBER.fullmatch(text)
+        return text if word or name == VARIABLE else f"{'_'.join(name.split())}={text}"
+
+    columns = [[part(str(name), label) for label in labels[name]] for name in labels]
+    return [" ".join(parts) for parts in zip(*columns, strict=True)]
+
+
+def label_arrays(labels: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Columns of labels as plain arrays: text, numbers, and dates in days or seconds if exact."""
+    arrays = {}
+    for name in labels:
+        array = labels[name].to_numpy()
+        if array.dtype.kind == "M":
+            exact = (array.astype(f"M8[{unit}]") for unit in ("D", "s", "us"))
+            array = next((a for a in exact if ((a == array) | np.isnat(array)).all()), array)
+        elif array.dtype.kind == "O":
+            array = (
+                labels[name].astype(object).where(labels[name].notna(), "").to_numpy().astype(str)
+            )
+        arrays[str(name)] = array
+    return arrays

@@ -1,0 +1,59 @@
+"""Reading options from flags, and those that a saved predictor keeps for later files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cp4gen.core.cases import Cases
+from cp4gen.core.text import name_key
+from cp4gen.reading.names import find_name
+from cp4gen.reading.sources import format_of
+
+Options = dict[str, Any]
+
+
+def parse_selection(words: Sequence[str]) -> dict[str, list[str]]:
+    """Return the labels that `--select` keeps.
+
+    >>> parse_selection(["lead=1,2", "3", "place=A"])
+    {'lead': ['1', '2', '3'], 'place': ['A']}
+    """
+    selection: dict[str, list[str]] = {}
+    name = ""
+    for word in words:
+        name, labels = word.split("=", 1) if "=" in word else (name, word)
+        if not name or not labels:
+            raise ValueError(f"--select takes NAME=LABEL,LABEL, such as lead=1,2, not {word!r}")
+        selection.setdefault(name, []).extend(labels.split(","))
+    return selection
+
+
+def worth_keeping(options: Options, first_file: Path, cases: Cases) -> Options:
+    """Return the options that say what a case is; dates and axis numbers describe one file."""
+    dates = [name for name, column in cases.labels.items() if column.dtype.kind == "M"]
+    kept = dict(options)
+    if "select" in kept:
+        kept["select"] = {k: v for k, v in kept["select"].items() if not find_name(k, dates)}
+    if kept.get("member", "").lstrip("-").isdecimal():
+        del kept["member"]
+    kept = {name: value for name, value in kept.items() if value}
+    return {**kept, "plain_arrays": format_of(first_file) == "arrays"}
+
+
+def inherited(options: Options, first_file: Path, kept: Mapping[str, Any]) -> Options:
+    """Return the kept options that apply to these files and were not given anew."""
+    if (group := kept.get("group")) and name_key(options.get("group", group)) != name_key(group):
+        raise ValueError(f"the predictor has a threshold for each {group}; leave out --group")
+    alike = kept.get("plain_arrays") == (format_of(first_file) == "arrays")
+    names = ("group", "member", "joint", "variable", "select") if alike else ("group",)
+    return {name: kept[name] for name in names if name in kept and name not in options}
+
+
+def as_flags(options: Options) -> str:
+    """Spell options as they are typed."""
+    words = []
+    for name, value in options.items():
+        if name == "select":
+            value = [f"{label}={','.join(values)}" for label, values in value.items()]
+        words += [f"--{name}", *([value] if isinstance(value, str) else value)]
+    return " ".join(words)

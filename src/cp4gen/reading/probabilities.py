@@ -1,0 +1,178 @@
+"""Tables of class probabilities in, tables of prediction sets out."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cp4gen.core.text import is_unnamed, listed
+from cp4gen.files.atomic import atomic_path
+from cp4gen.files.tables import write_csv
+from cp4gen.reading.cells import as_numbers
+from cp4gen.reading.labels import label_key
+from cp4gen.reading.tables import naming, read_table
+
+_PREFIX = re.compile(r"(p|prob|proba|probability|class|\.?pred)([_ .](?=.)|(?=\d))", re.IGNORECASE)
+_ROUNDED_ONE = 1.05  # the most that probabilities saved with two decimals add up to
+
+
+@dataclass(frozen=True)
+class ProbabilityTable:
+    """`probabilities` (n, classes), each row's true column (-1 if unknown), and the rest."""
+
+    classes: tuple[str, ...]
+    probabilities: NDArray[np.float64]
+    columns: NDArray[np.intp]
+    others: pd.DataFrame
+
+
+def read_calibration(path: str | Path, label: str) -> ProbabilityTable:
+    """The labelled rows of a file with a column of probabilities for each class."""
+    table = read_table(path)
+    with naming(path):
+        headings = list(table.columns)
+        heading = _find(label, headings)
+        if heading is None:
+            raise ValueError(
+                f"no column {label!r} among {listed(headings)}; name the true classes with --label"
+            )
+        headings.remove(heading)
+        named = _label_headings(table[heading], headings)
+        if not named:
+            raise ValueError(f"column {heading!r} has no labels")
+        seen = set(named.values())
+        unseen = _further_classes(table, [name for name in headings if name in seen], headings)
+        chosen = [name for name in headings if name in seen or name in unseen]
+        probabilities = _probabilities(table, chosen)
+    columns = _label_columns(table[heading], named, chosen)
+    if unlabelled := int((columns < 0).sum()):
+        warnings.warn(f"{path}: left out {unlabelled} rows with no label", stacklevel=2)
+    if unseen:
+        logging.getLogger("cp4gen").info(f"{path}: classes with no rows: {listed(unseen)}")
+    # Headings such as p_cat and p_dog are for the classes cat and dog, if the labels say so.
+    prefixed = all(label_key(name) != label_key(text) for text, name in named.items())
+    classes = tuple(_without_prefix(name) if prefixed else name for name in chosen)
+    rows = columns >= 0
+    return ProbabilityTable(classes, probabilities[rows], columns[rows], table.drop(columns=chosen))
+
+
+def read_test(path: str | Path, label: str, calibration: ProbabilityTable) -> ProbabilityTable:
+    """Every row of a file with the same classes, in any order. Labels are optional."""
+    table = read_table(path)
+    with naming(path):
+        heading = _find(label, list(table.columns))
+        headings = [name for name in table.columns if name != heading]
+        chosen = [_class_heading(name, headings, "the class") for name in calibration.classes]
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"needs its own column for each of {listed(calibration.classes)}")
+        probabilities = _probabilities(table, chosen)
+        new = [
+            name for name in headings if name not in calibration.others and _positive(table[name])
+        ]
+        if extra := _further_classes(table, chosen, new):
+            raise ValueError(f"the calibration file has no class {listed(extra)}")
+        columns = np.full(len(table), -1)
+        if heading is not None:
+            columns = _label_columns(
+                table[heading], _label_headings(table[heading], chosen), chosen
+            )
+    return ProbabilityTable(calibration.classes, probabilities, columns, table.drop(columns=chosen))
+
+
+def write_sets(path: str | Path, table: ProbabilityTable, sets: NDArray[np.bool_]) -> None:
+    """Write the other columns, each set as a JSON list, its size, and 1 or 0 for every class."""
+    header = ["" if is_unnamed(name) else name for name in table.others.columns]
+    for name in ("set", "size", *(f"in_{name}" for name in table.classes)):
+        while name in header:
+            name += "_"
+        header.append(name)
+    others = table.others.convert_dtypes().astype(object).where(table.others.notna(), "")
+    classes = np.array(table.classes, dtype=object)
+    texts = (json.dumps(classes[members].tolist(), ensure_ascii=False) for members in sets)
+    rows = (
+        [*map(str, cells), text, members.sum(), *members.astype(int)]
+        for cells, text, members in zip(others.to_numpy(), texts, sets, strict=True)
+    )
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, [header])
+        write_csv(file, rows)
+
+
+def _label_headings(labels: pd.Series, headings: Sequence[str]) -> dict[str, str]:
+    """The column that each distinct label names."""
+    texts = map(str, labels.dropna().unique())
+    return {text: _class_heading(text, headings, "the label") for text in texts}
+
+
+def _label_columns(
+    labels: pd.Series, named: dict[str, str], chosen: Sequence[str]
+) -> NDArray[np.intp]:
+    places = {text: chosen.index(name) for text, name in named.items()}
+    codes, distinct = pd.factorize(labels)
+    return np.array([*(places[str(label)] for label in distinct), -1], dtype=np.intp)[codes]
+
+
+def _class_heading(name: str, headings: Sequence[str], what: str) -> str:
+    heading = _find(name, headings)
+    if heading is None:
+        raise ValueError(f"{what} {name!r} has no column of probabilities among {listed(headings)}")
+    return heading
+
+
+def _find(name: str, headings: Sequence[str]) -> str | None:
+    """The heading for `name`: as spelled, else in another letter case, else after a prefix."""
+    if name in headings:
+        return name
+    matches = [heading for heading in headings if label_key(heading) == label_key(name)] or [
+        heading for heading in headings if label_key(_without_prefix(heading)) == label_key(name)
+    ]
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} could mean any of the columns {listed(matches)}")
+    return matches[0] if matches else None
+
+
+def _without_prefix(heading: str) -> str:
+    prefix = _PREFIX.match(heading)
+    return heading[prefix.end() :] if prefix else heading
+
+
+def _further_classes(
+    table: pd.DataFrame, chosen: Sequence[str], candidates: Sequence[str]
+) -> list[str]:
+    """Columns for classes that no label names, as against identifiers, flags or a confidence."""
+    total = _probabilities(table, chosen).sum(axis=1)
+    room = _ROUNDED_ONE - total if total.max() <= _ROUNDED_ONE else 1
+    return [
+        name
+        for name in candidates
+        if name not in chosen
+        and not is_unnamed(name)
+        and table[name].dtype.kind in "fi"
+        and table[name].notna().any()
+        and not ((table[name] < 0) | (table[name] > np.minimum(room, 1))).any()
+    ]
+
+
+def _positive(column: pd.Series) -> bool:
+    return column.dtype.kind == "f" and bool((column > 0).any())
+
+
+def _probabilities(table: pd.DataFrame, chosen: Sequence[str]) -> NDArray[np.float64]:
+    values = np.column_stack([as_numbers(table[name]) for name in chosen])
+    if (wrong := ~(np.abs(values - 0.5) <= 0.5 + 1e-6)).any():
+        row, column = np.argwhere(wrong)[0]
+        found = "no value" if np.isnan(values[row, column]) else f"{values[row, column]:g}"
+        raise ValueError(
+            f"column {chosen[column]!r} has {found} in data row {row + 1}; "
+            "it must hold probabilities from 0 to 1"
+        )
+    return values

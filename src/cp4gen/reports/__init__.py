@@ -1,0 +1,1 @@
+"""Sets and their measures as pictures, pages and files."""

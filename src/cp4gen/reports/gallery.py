@@ -1,0 +1,150 @@
+"""Pictures of sets beside the ensembles and observations behind them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.text import counted, label_text
+from cp4gen.geometry.regions import Regions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+METHOD_COLORS = {"PCP": "#E69F00", "HD-PCP": "#CC79A7", "CP4Gen": "#0072B2", "Auto": "#009E73"}
+_OBSERVED = "#D55E00"
+_MOST_ALONG_X, _MOST_SIDE_BY_SIDE = 1000, 150
+
+
+def gallery(
+    regions: Regions, cases: Cases, title: str, color: str, x: np.ndarray | None = None
+) -> Figure:
+    """Draw many 1-d sets, along x if there is one feature, or a few sets of more dimensions."""
+    from matplotlib.colors import to_hex, to_rgb
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9.6, 6.6), layout="constrained")
+    pale = to_hex((0.45 + 0.55 * np.array(to_rgb(color))).tolist())
+    if regions.dimension > 1:
+        _draw_panels(figure, regions, cases, color)
+    elif x is not None and x.shape[1] == 1:
+        _draw_along_x(figure, regions, cases, pale, x[:, 0])
+    else:
+        figure.set_figheight(5)
+        _draw_side_by_side(figure.subplots(), regions, cases, pale)
+    if title:
+        title += ", projected on pairs of coordinates" * (regions.dimension > 2)
+        figure.suptitle(title, parse_math=False, fontweight="bold")
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def draw_case(
+    ax: Axes, region: Regions, case: Cases, color: str, pair: tuple[int, int] = (0, 1)
+) -> None:
+    """Draw one case's set, members and observation on a pair of coordinates."""
+    members, observation = case.ensembles[0][:, pair], case.observed[0, pair]
+    region.plot(ax, coordinates=pair, color=color)
+    ax.plot(*members.T, ".", color="0.2", markersize=3.5, label="ensemble member")
+    ax.plot(*observation, "*", color=_OBSERVED, label="observation", ms=13, mec="white", mew=0.6)
+
+
+def _draw_panels(figure: Figure, regions: Regions, cases: Cases, color: str) -> None:
+    """Show cases from the least to the most uncertain; above 2-d, each on three pairs."""
+    pairs = [(0, 1)]
+    if regions.dimension > 2:
+        pairs = [(0, 1), (0, 2), (1, 2)] if regions.dimension == 3 else [(0, 1), (1, 2), (2, 3)]
+    count = min(6 if len(pairs) == 1 else 3, len(cases))
+    order, names = np.argsort(cases.spread(), kind="stable"), coordinate_names(cases)
+    shown = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
+    if len(pairs) > 1:
+        figure.set_figheight(2.7 * count + 0.7)
+    panels = list(itertools.product(shown, pairs))
+    for position, (index, pair) in enumerate(panels, start=1):
+        ax = figure.add_subplot(-(-len(panels) // 3), 3, position)
+        region, case = regions[index], cases[index : index + 1]
+        draw_case(ax, region, case, color, pair)
+        if pair == pairs[0]:
+            ax.set_title(_caption(region, case, index), loc="left", fontsize=9, parse_math=False)
+        ax.set_xlabel(names[pair[0]][:40], parse_math=False)
+        ax.set_ylabel(names[pair[1]][:40], parse_math=False)
+        ax.locator_params(nbins=4)
+        ax.tick_params(labelsize=8)
+
+
+def _caption(region: Regions, case: Cases, index: int) -> str:
+    name = ", ".join(label_text(column)[0] for column in case.labels.values()) or f"case {index}"
+    if region.is_empty[0] or region.is_everything[0]:
+        return f"{name[:40]}\n{'the empty set' if region.is_empty[0] else 'the whole space'}"
+    pieces, size = int(region.complexity[0]), "area" if region.dimension == 2 else "volume"
+    outcome = "covered" if region.contains(case.observed)[0] else "missed"
+    shape = counted(pieces, "piece")
+    return f"{name[:40]}\n{size} {region.volume()[0]:.3g}, {shape}, {outcome}"
+
+
+def _draw_along_x(
+    figure: Figure, regions: Regions, cases: Cases, color: str, x: np.ndarray
+) -> None:
+    """Show the sets against the feature and, since they may be thinner than a line, magnified."""
+    whole, magnified = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+    regions, observed, x = (
+        regions[:_MOST_ALONG_X],
+        cases.observed[:_MOST_ALONG_X, 0],
+        x[:_MOST_ALONG_X],
+    )
+    hits, intervals = regions.contains(observed), _finite_intervals(regions, observed)
+    _draw_bars(whole, x, intervals, observed, hits, color, width=1.0)
+    ends = np.concatenate(intervals).ravel()
+    whole.plot(x.repeat([each.size for each in intervals]), ends, ".", color=color, ms=6, zorder=1)
+    whole.set_ylabel(coordinate_names(cases)[0][:60], parse_math=False)
+    nearest = [
+        each[np.argsort(np.maximum(each[:, 0] - y, y - each[:, 1]))[:1]]
+        for each, y in zip(intervals, observed, strict=True)
+    ]
+    centers = np.array([each.mean() if len(each) else np.nan for each in nearest])
+    centred = [each - center for each, center in zip(nearest, centers, strict=True)]
+    _draw_bars(magnified, x, centred, observed - centers, hits, color, width=1.0)
+    if reach := 2.5 * np.quantile(np.r_[0, np.concatenate(centred)[:, 1]], 0.95):
+        magnified.set_ylim(-reach, reach)
+    magnified.set_title("Magnified: the interval nearest each observation", loc="left", fontsize=10)
+    magnified.set(xlabel="x", ylabel="from its centre")
+
+
+def _draw_side_by_side(ax: Axes, regions: Regions, cases: Cases, color: str) -> None:
+    order = np.argsort(np.nanmedian(cases.ensembles[:, :, 0], axis=1), kind="stable")
+    count = min(len(order), _MOST_SIDE_BY_SIDE)
+    shown = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
+    regions, observed = regions[shown], cases.observed[shown, 0]
+    intervals, hits = _finite_intervals(regions, observed), regions.contains(observed)
+    _draw_bars(ax, np.arange(count), intervals, observed, hits, color, min(400 / count, 8))
+    ax.set_xlabel(f"{count} cases, in order of their ensemble's median")
+    ax.set_ylabel(coordinate_names(cases)[0][:60], parse_math=False)
+
+
+def _finite_intervals(regions: Regions, observed: np.ndarray) -> list[np.ndarray]:
+    """Return the intervals, with the whole line cut off as far as anything else reaches."""
+    intervals = regions.intervals()
+    ends = np.concatenate(intervals)
+    finite = np.r_[ends[np.isfinite(ends)], observed]
+    return [each.clip(finite.min(), finite.max()) for each in intervals]
+
+
+def _draw_bars(
+    ax: Axes,
+    positions: np.ndarray,
+    intervals: list[np.ndarray],
+    observed: np.ndarray,
+    hits: np.ndarray,
+    color: str,
+    width: float,
+) -> None:
+    at = positions.repeat([len(each) for each in intervals])
+    ax.vlines(at, *np.concatenate(intervals).T, color=color, lw=width, label="prediction set")
+    ax.plot(positions[hits], observed[hits], ".", color="0.1", ms=width + 0.8, label="covered")
+    ax.plot(positions[~hits], observed[~hits], "x", color=_OBSERVED, ms=4, label="missed")

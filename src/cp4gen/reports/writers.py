@@ -1,0 +1,78 @@
+"""Regions as files, labelled by case: JSON with the ellipsoids, or CSV with the bounds."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from cp4gen.core.cases import coordinate_names
+from cp4gen.core.text import label_text
+from cp4gen.files.atomic import PathLike, atomic_path
+from cp4gen.files.strict_json import strict_json
+from cp4gen.files.tables import write_csv
+from cp4gen.geometry.regions import Regions
+
+VERSION = 1
+_CASES_AT_ONCE = 1024
+
+
+def check_regions_path(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".json", ".csv"):
+        raise ValueError(f"regions are written as .json or .csv, and {path} is neither")
+
+
+def write_regions(path: PathLike, regions: Regions, **about: Any) -> None:
+    """Write JSON with the ellipsoids and any keywords, or CSV with the bounds, by the suffix."""
+    check_regions_path(path)
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        if temporary.suffix.lower() == ".json":
+            write_json(file, regions, about)
+        else:
+            write_csv(file, table_rows(regions))
+
+
+def write_json(file: TextIO, regions: Regions, about: Mapping[str, Any]) -> None:
+    """Write one case to a line, so that no more than a block of them is held as text."""
+    header = {"format": "cp4gen regions", "version": VERSION, **about}
+    header["coordinates"] = coordinate_names(regions)
+    file.write(json.dumps(strict_json(header))[:-1])
+    file.write(', "cases": [')
+    for position, (case, block, index) in enumerate(_described(regions)):
+        pieces = zip(*block.ellipsoids(index), strict=True)
+        case["ellipsoids"] = [{"center": center, "shape": shape} for center, shape in pieces]
+        file.write(("," if position else "") + "\n" + json.dumps(strict_json(case)))
+    file.write("\n]}\n")
+
+
+def table_rows(regions: Regions) -> Iterator[list[Any]]:
+    """Yield the header and then a row for each case; an empty set has no bounds."""
+    bounds = [f"{name} {side}" for name in coordinate_names(regions) for side in ("lower", "upper")]
+    labels = list(regions.labels) or ["case"]
+    yield [*labels, *bounds, "volume", "complexity", *["intervals"] * (regions.dimension == 1)]
+    for case, _, _ in _described(regions):
+        ends = np.column_stack([case["lower"], case["upper"]]).ravel().tolist()
+        row = [*case["labels"].values(), *(ends if case["complexity"] else [None] * len(ends))]
+        row += [case["volume"], case["complexity"]]
+        yield row + ([str(case["intervals"].tolist())] if "intervals" in case else [])
+
+
+def _described(regions: Regions) -> Iterator[tuple[dict[str, Any], Regions, int]]:
+    """Yield each case's description, with the block of regions that holds it and its place."""
+    for start in range(0, len(regions), _CASES_AT_ONCE):
+        block = regions[start : start + _CASES_AT_ONCE]
+        labels = block.labels or {"case": start + np.arange(len(block))}
+        texts = {
+            name: column.tolist() if column.dtype.kind in "iuf" else label_text(column)
+            for name, column in labels.items()
+        }
+        kinds = np.select([block.is_empty, block.is_everything], ["empty", "everything"], "bounded")
+        lower, upper = block.bounds()
+        columns = {"kind": kinds.tolist(), "volume": block.volume().tolist()}
+        columns |= {"complexity": block.complexity.tolist(), "lower": lower, "upper": upper}
+        if block.dimension == 1:
+            columns["intervals"] = block.intervals()
+        for index in range(len(block)):
+            case = {"labels": {name: column[index] for name, column in texts.items()}}
+            yield case | {name: column[index] for name, column in columns.items()}, block, index

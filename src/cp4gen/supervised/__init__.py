@@ -1,0 +1,1 @@
+"""Conformal classification and regression, from probabilities and point predictions."""

@@ -1,1 +1,0 @@
-"""What comes in and goes out: arrays, files and the terminal."""
