@@ -5,24 +5,24 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cp4gen import Predictor, __version__, load
 from cp4gen.ablations import add_arguments as ablate_arguments
 from cp4gen.ablations import run as ablate
+from cp4gen.commands import classify
 from cp4gen.commands.console import (
     note,
-    one_of,
     print_json,
     print_table,
     run_command,
     show_progress,
 )
+from cp4gen.commands.reading import add_file_arguments, read_cases
 from cp4gen.conformal.rank import check_alpha
 from cp4gen.conformal.splits import split_cases
-from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.cases import coordinate_names
 from cp4gen.core.text import counted
-from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.job_launcher import add_arguments as launch_arguments
 from cp4gen.job_launcher import run as launch
 from cp4gen.main import (
@@ -43,59 +43,12 @@ from cp4gen.summarise_results import measures_line
 from cp4gen.summarise_results import run as summarise
 
 _MOST_ROWS_SHOWN = 20
-_READING = ("member", "joint", "variable", "select", "group")
 
 
 class Command(NamedTuple):
     summary: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], int | None]
-
-
-def _reading_arguments(parser: argparse.ArgumentParser, observations: bool = True) -> None:
-    parser.add_argument("files", nargs="+", help="ensembles: npz, npy, NetCDF, CSV or Parquet")
-    parser.add_argument("--json", action="store_true", help="print JSON alone")
-    add = parser.add_argument_group("reading the files").add_argument
-    if observations:
-        add("--observations", nargs="+", metavar="FILE", help="if they are in files of their own")
-        add("--observed", nargs="+", metavar="NAME", help="the variables that hold observations")
-    add("--member", metavar="NAME", help="the members' dimension, column or axis number")
-    add("--joint", nargs="+", metavar="NAME", help="what forms a set's coordinates, or none")
-    add("--variable", nargs="+", metavar="NAME", help="the variables that hold the forecasts")
-    add("--select", nargs="*", action="extend", metavar="NAME=A,B", help="keep only these labels")
-    add("--group", metavar="NAME", help="a label of the cases, or season, month or year")
-
-
-def _read(
-    args: argparse.Namespace, *outputs: str | None, model: Predictor | None = None
-) -> tuple[Cases, dict[str, Any]]:
-    """Return the cases, and the flags that a predictor should keep for later files."""
-    from cp4gen.reading.ensemble_files import read_ensembles
-    from cp4gen.reading.options import as_flags, inherited, parse_selection, worth_keeping
-    from cp4gen.reading.sources import list_sources
-
-    observations = getattr(args, "observations", None)
-    files = list_sources(args.files)
-    refuse_overwriting(outputs, [*files, *list_sources(observations), getattr(args, "model", None)])
-    options = {name: getattr(args, name) for name in _READING if getattr(args, name) is not None}
-    if "select" in options:
-        options["select"] = parse_selection(options["select"])
-    if model and (kept := inherited(options, files[0], model.calibration_.reading)):
-        note(f"Reading as in calibration: {as_flags(kept)}")
-        options |= kept
-    cases = read_ensembles(
-        files,
-        observations,
-        observed=getattr(args, "observed", None),
-        need_observations=hasattr(args, "observations"),
-        **options,
-    )
-    names = coordinate_names(cases)
-    listed = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
-    note(f"Read {counted(len(cases), 'case')} of {counted(cases.members, 'member')}, on: {listed}")
-    for remark in cases.notes:
-        note(remark)
-    return cases, worth_keeping(options, files[0], cases)
 
 
 def _saved_predictor_arguments(parser: argparse.ArgumentParser) -> None:
@@ -111,7 +64,7 @@ def _saved_predictor(args: argparse.Namespace) -> Predictor:
 
 
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
-    _reading_arguments(parser)
+    add_file_arguments(parser)
     add_alpha_argument(parser)
     add = parser.add_argument
     add("--splits", type=int, default=5, help="how many (default 5)")
@@ -125,7 +78,7 @@ def _compare_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    cases, _ = _read(args)
+    cases, _ = read_cases(args)
     splits, how = split_cases(cases, args.split_by, args.splits, args.seed)
     methods = methods_for(cases)
     rows: list[Summary] = []
@@ -142,7 +95,7 @@ def _compare(args: argparse.Namespace) -> None:
 
 
 def _calibrate_arguments(parser: argparse.ArgumentParser) -> None:
-    _reading_arguments(parser)
+    add_file_arguments(parser)
     parser.add_argument("-o", "--output", required=True, help="where to save the predictor")
     add_alpha_argument(parser)
     add_method_arguments(parser)
@@ -152,9 +105,11 @@ def _calibrate_arguments(parser: argparse.ArgumentParser) -> None:
 def _calibrate(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in METHOD_OPTIONS}
     model = build_predictor(args.method, args.alpha, args.seed, **options)
-    cases, reading = _read(args, args.output)
+    cases, reading = read_cases(args, args.output)
     calibration = model.calibrate(cases).calibration_
-    model.calibration_ = replace(calibration, reading=reading)
+    model.calibration_ = replace(
+        calibration, expected=replace(calibration.expected, reading=reading)
+    )
     model.save(args.output)
     summary = {
         **{"method": model.name, "alpha": model.alpha, "k": model.k_},
@@ -178,7 +133,7 @@ def _calibrate(args: argparse.Namespace) -> None:
 
 def _predict_arguments(parser: argparse.ArgumentParser) -> None:
     _saved_predictor_arguments(parser)
-    _reading_arguments(parser, observations=False)
+    add_file_arguments(parser, observations=False)
     parser.add_argument("-o", "--output", help="regions.json (ellipsoids) or regions.csv (bounds)")
 
 
@@ -186,7 +141,7 @@ def _predict(args: argparse.Namespace) -> None:
     if args.output:
         check_regions_path(args.output)
     model = _saved_predictor(args)
-    cases, _ = _read(args, args.output, model=model)
+    cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
     regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)
     about = {"method": model.name, "alpha": model.alpha}
     if args.output:
@@ -203,7 +158,7 @@ def _predict(args: argparse.Namespace) -> None:
 
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     _saved_predictor_arguments(parser)
-    _reading_arguments(parser)
+    add_file_arguments(parser)
     add = parser.add_argument
     add("--report", metavar="HTML", help="write a page of charts")
     add("--online", action="store_true", help="follow drift, case by case in time order")
@@ -216,7 +171,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     if args.report and Path(args.report).suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"the report is a web page, so end its name in .html, not {args.report}")
     model = _saved_predictor(args)
-    cases, _ = _read(args, args.report, args.output, model=model)
+    cases, _ = read_cases(args, args.report, args.output, expected=model.calibration_.expected)
     summary, cases, regions, volumes = evaluate(model, cases, online=args.online)
     title = f"{model.name} sets for {100 * (1 - model.alpha):g}% coverage"
     title += f"{', online' * args.online}: {len(cases):,} cases of {Path(args.files[0]).name}"
@@ -243,40 +198,6 @@ def _evaluate(args: argparse.Namespace) -> None:
         note(f"warning: {alert}")
 
 
-def _classify_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--calibration", metavar="CSV", help="a column of probabilities for each class, and labels")
-    add("--test", metavar="CSV", help="the probabilities to make sets for; labels are optional")
-    add("-o", "--output", metavar="CSV", help="where to write the sets")
-    add("--label", default="label", help="the column of true classes (default: label)")
-    add("--alpha", type=float, help="miscoverage (default: 0.1; the demo shows three levels)")
-    add("--score", **one_of(["lac", "aps"]), default="lac", help="default: lac")
-    add("--by_class", action="store_true", help="guarantee coverage within every class")
-    add("--seed", type=int, default=0, help="for APS and the demo (default: 0)")
-    add("--json", action="store_true", help="print JSON alone")
-
-
-def _classify(args: argparse.Namespace) -> None:
-    from cp4gen.commands.classify import classify_demo, classify_files
-
-    paths = (args.calibration, args.test, args.output)
-    options = {"score": args.score, "by_class": args.by_class, "seed": args.seed}
-    if all(paths):
-        alpha = 0.1 if args.alpha is None else args.alpha
-        report = classify_files(*paths, label=args.label, alpha=alpha, **options)
-        title = f"{report['test_rows']:,} sets written to {args.output}"
-    elif any(paths):
-        raise ValueError("give --calibration, --test and --output together, or none for the demo")
-    else:
-        report = classify_demo([0.2, 0.1, 0.05] if args.alpha is None else [args.alpha], **options)
-        title = f"Random forest, six noisy classes, {report['test_rows']:,} test points"
-    if args.json:
-        print_json(report)
-    else:
-        rows = [{k.replace("_", " "): v for k, v in row.items()} for row in report["levels"]]
-        print_table(rows, f"{title} ({args.score.upper()})")
-
-
 COMMANDS: dict[str, Command] = {
     "compare": Command("Try every method on your past ensembles.", _compare_arguments, _compare),
     "calibrate": Command("Calibrate a method and save it.", _calibrate_arguments, _calibrate),
@@ -284,8 +205,8 @@ COMMANDS: dict[str, Command] = {
     "evaluate": Command("Check a saved predictor on later cases.", _evaluate_arguments, _evaluate),
     "classify": Command(
         "Prediction sets from class probabilities; with no files, a demo.",
-        _classify_arguments,
-        _classify,
+        classify.add_arguments,
+        classify.run,
     ),
     "run": Command("Run one method on one dataset.", run_arguments, run_one),
     "summarise": Command("Tabulate a folder of results.", summarise_arguments, summarise),

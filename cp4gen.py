@@ -53,6 +53,7 @@ from cp4gen.mixtures.fits import (
     require_confidence,
 )
 from cp4gen.mixtures.mixture import Fit, fit_mixtures, score_cases
+from cp4gen.reading.expected import Expected
 from cp4gen.reading.given import as_cases
 from cp4gen.reports.writers import write_regions
 from cp4gen.supervised.bootstrap import Bootstrap
@@ -112,9 +113,7 @@ class Predictor(ABC):
             scores=score_cases(fit, cases)[~held_out],
             groups=None if cases.groups is None else cases.groups[~held_out],
             tuning_cases=len(tuning),
-            members=cases.members,
-            dimension=cases.dimension,
-            coordinates=cases.coordinates,
+            expected=Expected.of(cases),
             learned=self.learned(fit, tuning),
         )
         scores = self.calibration_.by_group
@@ -254,7 +253,9 @@ class Predictor(ABC):
             raise ValueError("the predictor was calibrated without groups, so it cannot use them")
         cases = as_cases(ensembles, observations, **layout)
         is_known = cases.observations is not None or layout.get("member_axis") is not None
-        return self.calibration_.conform(cases, axis_is_known=is_known or bool(cases.labels))
+        return self.calibration_.expected.conform(
+            cases, axis_is_known=is_known or bool(cases.labels)
+        )
 
 
 @dataclass(kw_only=True, eq=False)

@@ -227,7 +227,7 @@ def evaluate(
         cases = cases[np.argsort(cases.times(), kind="stable")]
     regions = model.track(cases) if online else model.predict(cases)
     calibration = model.calibration_
-    cases = calibration.conform(cases, axis_is_known=True)
+    cases = calibration.expected.conform(cases, axis_is_known=True)
     scores = regions.mixture.score(cases.observed[:, None])[:, 0]
     groups = calibration.groups_of(cases)
     p_values = calibration.by_group.p_values(scores, groups)

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import cp4gen
-from cp4gen.auto import candidates as tuned_candidates
+from cp4gen.auto import candidates
 from cp4gen.auto.choice import tune, tuning_size
 from cp4gen.conformal.rank import cases_needed, conformal_rank
 from cp4gen.core.cases import Cases
@@ -157,14 +157,14 @@ def test_the_cap_holds_for_the_published_candidates_too():
 @pytest.mark.parametrize(("failing", "tuned"), [(lambda k: k == 1, True), (lambda k: True, False)])
 @pytest.mark.filterwarnings("ignore:no candidate could be fitted")
 def test_a_failed_candidate_is_left_out(monkeypatch, failing, tuned):
-    learn = tuned_candidates.learn
+    learn = candidates.learn
 
     def fragile(start, *arguments):
         if failing(start.k):
             raise np.linalg.LinAlgError("not positive definite")
         return learn(start, *arguments)
 
-    monkeypatch.setattr(tuned_candidates, "learn", fragile)
+    monkeypatch.setattr(candidates, "learn", fragile)
     ensembles, observations = simulate("biased", 60)
     model = fitted(ensembles, observations)
     assert (model.k_ > 1) == model.learned_["tuned"] == tuned

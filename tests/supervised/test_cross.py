@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from cp4gen.conformal import estimators
+from cp4gen.supervised import estimators
 from cp4gen.supervised.bootstrap import Bootstrap
 from cp4gen.supervised.cross import cross_conformal_intervals, out_of_sample
 from cp4gen.supervised.estimators import CrossConformalRegressor

@@ -1,11 +1,13 @@
-"""The work of `cp4gen classify`: sets for a user's files, or for a demonstration forest."""
+"""Prediction sets from class probabilities; with no files, a demo."""
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cp4gen.commands.console import one_of, print_json, print_table
 from cp4gen.conformal.rank import check_alpha, conformal_quantile
 from cp4gen.core.checks import check_whole
 from cp4gen.files.atomic import refuse_overwriting
@@ -95,3 +97,35 @@ def classify_demo(
             for alpha, sets in zip(levels, sets_by_level, strict=True)
         ],
     }
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--calibration", metavar="CSV", help="a column of probabilities for each class, and labels")
+    add("--test", metavar="CSV", help="the probabilities to make sets for; labels are optional")
+    add("-o", "--output", metavar="CSV", help="where to write the sets")
+    add("--label", default="label", help="the column of true classes (default: label)")
+    add("--alpha", type=float, help="miscoverage (default: 0.1; the demo shows three levels)")
+    add("--score", **one_of(["lac", "aps"]), default="lac", help="default: lac")
+    add("--by_class", action="store_true", help="guarantee coverage within every class")
+    add("--seed", type=int, default=0, help="for APS and the demo (default: 0)")
+    add("--json", action="store_true", help="print JSON alone")
+
+
+def run(args: argparse.Namespace) -> None:
+    paths = (args.calibration, args.test, args.output)
+    options = {"score": args.score, "by_class": args.by_class, "seed": args.seed}
+    if all(paths):
+        alpha = 0.1 if args.alpha is None else args.alpha
+        report = classify_files(*paths, label=args.label, alpha=alpha, **options)
+        title = f"{report['test_rows']:,} sets written to {args.output}"
+    elif any(paths):
+        raise ValueError("give --calibration, --test and --output together, or none for the demo")
+    else:
+        report = classify_demo([0.2, 0.1, 0.05] if args.alpha is None else [args.alpha], **options)
+        title = f"Random forest, six noisy classes, {report['test_rows']:,} test points"
+    if args.json:
+        print_json(report)
+    else:
+        rows = [{k.replace("_", " "): v for k, v in row.items()} for row in report["levels"]]
+        print_table(rows, f"{title} ({args.score.upper()})")

@@ -8,7 +8,7 @@ from cp4gen.files.archive import read_archive, write_archive
 from cp4gen.files.atomic import PathLike
 
 KIND = "predictor"
-VERSION = 1
+VERSION = 2
 
 Sections = dict[str, dict[str, Any]]
 
@@ -32,4 +32,11 @@ def read_predictor(path: PathLike) -> Sections:
     for key, array in arrays.items():
         section, _, name = key.partition(".")
         sections[section][name] = array
-    return sections
+    return _from_version_1(sections) if header["version"] == 1 else sections
+
+
+def _from_version_1(sections: Sections) -> Sections:
+    """Version 1 kept what new cases must look like among the calibration's own values."""
+    calibration = sections["calibration"]
+    names = ("members", "dimension", "coordinates", "reading")
+    return {**sections, "expected": {name: calibration.pop(name) for name in names}}

@@ -1,0 +1,72 @@
+"""The flags that say how files of ensembles are read, and reading by them."""
+
+import argparse
+from typing import Any
+
+from cp4gen.commands.console import note
+from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.text import counted
+from cp4gen.files.atomic import refuse_overwriting
+from cp4gen.reading.expected import Expected
+
+_READING = ("observations", "observed", "member", "joint", "variable", "select", "group")
+
+
+def add_file_arguments(parser: argparse.ArgumentParser, observations: bool = True) -> None:
+    parser.add_argument("files", nargs="+", help="ensembles: npz, npy, NetCDF, CSV or Parquet")
+    parser.add_argument("--json", action="store_true", help="print JSON alone")
+    add_reading_arguments(parser, observations)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser, observations: bool = True) -> None:
+    add = parser.add_argument_group("reading the files").add_argument
+    if observations:
+        add("--observations", nargs="+", metavar="FILE", help="if they are in files of their own")
+        add("--observed", nargs="+", metavar="NAME", help="the variables that hold observations")
+    add("--member", metavar="NAME", help="the members' dimension, column or axis number")
+    add("--joint", nargs="+", metavar="NAME", help="what forms a set's coordinates, or none")
+    add("--variable", nargs="+", metavar="NAME", help="the variables that hold the forecasts")
+    add("--select", nargs="*", action="extend", metavar="NAME=A,B", help="keep only these labels")
+    add("--group", metavar="NAME", help="a label of the cases, or season, month or year")
+
+
+def read_cases(
+    args: argparse.Namespace, *outputs: str | None, expected: Expected | None = None
+) -> tuple[Cases, dict[str, Any]]:
+    """Return the cases, and the flags that a predictor should keep for later files."""
+    from cp4gen.reading.ensemble_files import read_ensembles
+    from cp4gen.reading.options import as_flags, inherited, worth_keeping
+    from cp4gen.reading.sources import list_sources
+
+    observations = getattr(args, "observations", None)
+    files = list_sources(args.files)
+    refuse_overwriting(outputs, [*files, *list_sources(observations), getattr(args, "model", None)])
+    options = reading_keywords(args)
+    options.pop("observations", None)
+    options.pop("observed", None)
+    if expected and (kept := inherited(options, files[0], expected.reading)):
+        note(f"Reading as in calibration: {as_flags(kept)}")
+        options |= kept
+    cases = read_ensembles(
+        files,
+        observations,
+        observed=getattr(args, "observed", None),
+        need_observations=hasattr(args, "observations"),
+        **options,
+    )
+    names = coordinate_names(cases)
+    listed = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
+    note(f"Read {counted(len(cases), 'case')} of {counted(cases.members, 'member')}, on: {listed}")
+    for remark in cases.notes:
+        note(remark)
+    return cases, worth_keeping(options, files[0], cases)
+
+
+def reading_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the reading flags that were given, as keywords of `read_ensembles` and plain data."""
+    from cp4gen.reading.options import parse_selection
+
+    given = {name: value for name in _READING if (value := getattr(args, name, None)) is not None}
+    if "select" in given:
+        given["select"] = parse_selection(given["select"])
+    return given
