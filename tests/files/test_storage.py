@@ -50,7 +50,7 @@ def test_version_1_predictors_still_give_their_calibration_scores(name):
     scores = model.nonconformity(cp4gen.Cases(**np.load(FORMATS / "cases.npz")))
     assert np.isclose(model.scores_[:, None], scores, rtol=1e-9).any(axis=1).all()
     assert sorted(model.threshold_) == ["a", "b"] == sorted(model.calibration_.levels)
-    assert model.calibration_.coordinates == ("rain", "wind")
+    assert model.calibration_.expected.coordinates == ("rain", "wind")
 
 
 def test_a_version_1_result_is_still_summarised(terminal):
