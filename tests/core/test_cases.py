@@ -76,3 +76,24 @@ def test_tensors_that_need_gradients_are_taken_everywhere():
     assert as_cases(tensor).ensembles.shape == (2, 2, 1)
     with pytest.raises(ValueError, match="ensembles must be a rectangular array"):
         as_cases(list(tensor))
+
+
+def test_what_is_known_of_a_case_follows_it():
+    starts = ["2024-01-03", "2024-01-01", "2024-01-02"]
+    known = np.array(starts, "datetime64[D]") + 2
+    valid = known[:, None] - [1, 0]
+    cases = Cases(
+        np.zeros((3, 4, 2)), labels={"time": starts}, known=known, value_labels={"valid": valid}
+    )
+    picked = as_cases(cases)[1:].with_coordinates([1])
+    assert (picked.known - picked.times() == np.timedelta64(2, "D")).all()
+    assert (picked.labels_of_values()["valid"][:, 0] == picked.known).all()
+
+
+def test_partial_observations_are_kept_only_on_request():
+    observations = np.array([[1.0, np.nan], [2.0, 3.0]])
+    assert np.isnan(as_cases(np.zeros((2, 4, 2)), observations, partial=True).observed[0, 1])
+    with pytest.raises(ValueError, match="case 0 has a NaN"):
+        as_cases(np.zeros((2, 4, 2)), observations)
+    with pytest.raises(ValueError, match="case 0 has a NaN"):
+        as_cases(np.zeros((2, 4, 2)), observations * [[np.nan], [1]], partial=True)

@@ -1,14 +1,18 @@
 """`Cases`: checked ensembles, with whatever is known about each case."""
 
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timezone
 from typing import Any
 
 import numpy as np
 
 from cp4gen.core.checks import LARGEST_VALUE, is_labelled, real_numbers
 from cp4gen.core.limits import check_shape
+from cp4gen.core.schema import Schema
 from cp4gen.core.text import label_text
 
 _VALUES_PER_BLOCK = 2**20
@@ -16,11 +20,28 @@ _VALUES_PER_BLOCK = 2**20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cases:
-    """Ensembles (cases, members, d), in which a NaN marks a missing member.
+    """Ensembles, with their observations and whatever else is known about each case.
 
-    `observations` is (cases, d), `confidence` (cases, members) and `groups` (cases,), as text.
-    `labels` are columns that identify the cases, and `coordinates` the names of the d values.
-    `unmatched` counts the cases that a reader left out, and `notes` says why.
+    Parameters
+    ----------
+    ensembles : (cases, members, d). A NaN marks a missing member.
+    observations : (cases, d).
+    confidence : (cases, members), for HD-PCP.
+    groups : (cases,), as text.
+    labels : (cases,) columns that identify the cases. One called "time" is the start.
+    coordinates : the names of the d values.
+    notes, unmatched : what a reader matched and left out, and how many cases it left out.
+    schema : how a reader understood its source.
+    known : (cases,) datetime64, when the last of each case's observations is valid.
+    levels : (members,), rising, when the members are the quantiles at these levels.
+    value_labels : (cases, d) labels that vary with both, such as a source's valid times.
+
+    Examples
+    --------
+    >>> starts = np.array(["2024-01-01", "2024-01-02"], "datetime64[D]")
+    >>> cases = Cases(np.zeros((2, 10, 3)), np.ones((2, 3)), labels={"time": starts})
+    >>> cases[1], str(cases[1].times()[0])
+    (<Cases: 1 x 10 members x 3 coordinates>, '2024-01-02')
     """
 
     ensembles: np.ndarray
@@ -31,6 +52,10 @@ class Cases:
     coordinates: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     unmatched: int = 0
+    schema: Schema | None = None
+    known: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    value_labels: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ensembles)
@@ -53,7 +78,28 @@ class Cases:
             confidence=pick(self.confidence),
             groups=pick(self.groups),
             labels={name: column[index] for name, column in self.labels.items()},
+            known=pick(self.known),
+            value_labels={name: table[index] for name, table in self.value_labels.items()},
         )
+
+    def with_coordinates(self, order: list[int]) -> "Cases":
+        """Return the cases with only these coordinates, in this order."""
+        return replace(
+            self,
+            ensembles=self.ensembles[:, :, order],
+            observations=None if self.observations is None else self.observations[:, order],
+            coordinates=self.coordinates and tuple(self.coordinates[j] for j in order),
+            schema=self.schema and self.schema.with_coordinates(order),
+            value_labels={name: table[:, order] for name, table in self.value_labels.items()},
+        )
+
+    def labels_of_values(self) -> dict[str, np.ndarray]:
+        """Return every label that the source gave each value, as (cases, d) views."""
+        schema = self.schema or Schema()
+        labels = {name: column[:, None] for name, column in self.labels.items()}
+        labels |= schema.coordinate_labels | self.value_labels | schema.constants
+        shape = (len(self), self.dimension)
+        return {name: np.broadcast_to(column, shape) for name, column in labels.items()}
 
     @property
     def members(self) -> int:
@@ -74,7 +120,10 @@ class Cases:
         if count > self.members:
             raise ValueError(f"{count} members were asked for, and there are only {self.members}")
         confidence = None if self.confidence is None else self.confidence[:, :count]
-        return replace(self, ensembles=self.ensembles[:, :count], confidence=confidence)
+        levels = None if self.levels is None else self.levels[:count]
+        return replace(
+            self, ensembles=self.ensembles[:, :count], confidence=confidence, levels=levels
+        )
 
     def name(self, case: int) -> str:
         """Return how a message names one case."""
@@ -84,9 +133,11 @@ class Cases:
         return f"case {case} ({labels})" if labels else f"case {case}"
 
     def times(self) -> np.ndarray:
-        """Return the first label that holds dates, or one named "time", or else the positions."""
-        dates = (column for column in self.labels.values() if column.dtype.kind == "M")
-        return next(dates, self.labels.get("time", np.arange(len(self))))
+        """Return each case's start, or else its only time, or else its position."""
+        declared = (self.schema.start, self.schema.valid) if self.schema else ()
+        dated = [name for name, column in self.labels.items() if column.dtype.kind == "M"]
+        names = (*declared, *sorted(dated, key=lambda name: name != "time"), "time")
+        return next((self.labels[n] for n in names if n in self.labels), np.arange(len(self)))
 
     def spread(self) -> np.ndarray:
         """Return each case's mean, over coordinates, of the members' standard deviation."""
@@ -119,10 +170,14 @@ def checked_cases(
     member_axis: int | str | None = None,
     groups: Any = None,
     confidence: Any = None,
+    partial: bool = False,
 ) -> Cases:
-    """Lay out and check plain arrays, or `Cases` that may have been built by hand."""
+    """Lay out and check plain arrays, or `Cases` that may have been built by hand.
+
+    With `partial`, a case's observation may be NaN in some of its coordinates.
+    """
     if isinstance(ensembles, Cases):
-        cases = replace(ensembles, ensembles=_members_second(ensembles.ensembles, None))
+        cases = _as_arrays(ensembles)
         observations = cases.observations if observations is None else observations
         groups = cases.groups if groups is None else groups
         confidence = cases.confidence if confidence is None else confidence
@@ -137,8 +192,39 @@ def checked_cases(
         cases = replace(cases, confidence=real_numbers(confidence, "confidence"))
     if groups is not None:
         cases = replace(cases, groups=_group_names(groups, cases))
-    _check(cases)
+    _check(cases, partial)
     return cases
+
+
+def _as_arrays(cases: Cases) -> Cases:
+    return replace(
+        cases,
+        ensembles=_members_second(cases.ensembles, None),
+        labels={
+            name: _label(column, name == "time" and not cases.schema)
+            for name, column in cases.labels.items()
+        },
+        known=None if cases.known is None else np.asarray(cases.known, "datetime64[us]"),
+        levels=None if cases.levels is None else real_numbers(cases.levels, "levels"),
+    )
+
+
+def _label(data: Any, is_start: bool) -> np.ndarray:
+    """Return a label as an array, with dates of any kind, and a "time" in text, as datetime64."""
+    column = np.asarray(data)
+    first = column.flat[0] if column.size else None
+    if isinstance(first, date):
+        return np.array([_in_utc(moment) for moment in column], "datetime64[us]")
+    if is_start and isinstance(first, str) and re.match(r"\d{4}-\d\d-\d\d", first):
+        with suppress(ValueError):  # 30 February, in another calendar, stays text.
+            return column.astype("datetime64[us]")
+    return column
+
+
+def _in_utc(moment: date) -> date:
+    if isinstance(moment, datetime) and moment.tzinfo:
+        return moment.astimezone(timezone.utc).replace(tzinfo=None)
+    return moment
 
 
 def _check_same_order(*inputs: Any) -> None:
@@ -204,7 +290,7 @@ def _group_name(group: Any) -> str | None:
     return str(int(group) if is_whole else group)
 
 
-def _check(cases: Cases) -> None:
+def _check(cases: Cases, partial: bool) -> None:
     if 0 in cases.ensembles.shape[1:]:
         raise ValueError(f"ensembles of shape {cases.ensembles.shape} have no members or no values")
     check_shape(*cases.ensembles.shape)
@@ -217,13 +303,23 @@ def _check(cases: Cases) -> None:
             f"confidence must have shape {cases.ensembles.shape[:2]}, one value for each member, "
             f"not {cases.confidence.shape}"
         )
+    for name, column in {**cases.labels, "known": cases.known}.items():
+        if column is not None and column.shape != (len(cases),):
+            raise ValueError(f"{name!r} must have shape ({len(cases)},), not {column.shape}")
+    if (levels := cases.levels) is not None and not (
+        levels.shape == (cases.members,)
+        and np.all(np.diff(levels) > 0)
+        and levels[0] >= 0
+        and levels[-1] <= 1
+    ):
+        raise ValueError(f"`levels` must be {cases.members} rising numbers from 0 to 1")
     for block in cases.blocks():
-        for faulty, cause in _faults(cases[block]):
+        for faulty, cause in _faults(cases[block], partial):
             if faulty.any():
                 raise ValueError(f"{cases.name(block.start + int(faulty.argmax()))} {cause}")
 
 
-def _faults(cases: Cases) -> Iterator[tuple[np.ndarray, str]]:
+def _faults(cases: Cases, partial: bool) -> Iterator[tuple[np.ndarray, str]]:
     """Yield which cases have each kind of fault, and its description."""
     members = cases.ensembles
     # The two extremes clear most blocks at once; NaN fails the comparison too.
@@ -233,6 +329,8 @@ def _faults(cases: Cases) -> Iterator[tuple[np.ndarray, str]]:
         yield np.isnan(members).any(axis=2).all(axis=1), "has no members: each one holds a NaN"
     if cases.observations is not None:
         usable = np.abs(cases.observations.astype(float)) <= LARGEST_VALUE
+        if partial:
+            usable |= np.isnan(cases.observations) & usable.any(axis=1, keepdims=True)
         yield ~usable.all(axis=1), "has a NaN or infinite observation"
     if cases.confidence is not None:
         unknown = np.isnan(cases.confidence) & ~np.isnan(members).any(axis=2)

@@ -43,6 +43,7 @@ def read_ensembles(
     group: str | None = None,
     observed: str | Sequence[str] | None = None,
     need_observations: bool = True,
+    partial: bool = False,
 ) -> Cases:
     """Read ensembles, and match them with their observations by label.
 
@@ -57,6 +58,7 @@ def read_ensembles(
     group: a label of the cases, or the "season", "month" or "year" of their time.
     observed: the variables, columns or array that hold the observations.
     need_observations: False reads the forecasts alone, for prediction.
+    partial: keep a case that is observed in only some coordinates, with NaN in the others.
 
     A case with no observation is left out: `unmatched` counts them and `notes` says so.
 
@@ -78,10 +80,10 @@ def read_ensembles(
             "or give their file with --observations"
         )
     with naming(_title(forecasts)):
-        cases = _usable(cases)
+        cases = _usable(cases, partial)
         if group is not None:
             cases = replace(cases, groups=groups_by(cases.labels, group))
-        return checked_cases(cases)
+        return checked_cases(cases, partial=partial)
 
 
 def _request(
@@ -150,7 +152,7 @@ def _read_labelled(sources: list[Any], truths: list[Any], request: Request, obse
     return replace(cases, observations=observations, notes=notes)
 
 
-def _usable(cases: Cases) -> Cases:
+def _usable(cases: Cases, partial: bool) -> Cases:
     """Leave out, and count, the cases that lack a forecast or an observation."""
     if not len(cases):
         raise ValueError("there are no cases")
@@ -163,7 +165,8 @@ def _usable(cases: Cases) -> Cases:
         )
     lacking = {"no member with a value for every coordinate": empty}
     if cases.observations is not None:
-        lacking["no observation"] = np.isnan(cases.observations).any(axis=1) & ~empty
+        gaps = np.isnan(cases.observations)
+        lacking["no observation"] = (gaps.all(axis=1) if partial else gaps.any(axis=1)) & ~empty
     dropped = np.logical_or.reduce(list(lacking.values()))
     if dropped.all():
         raise ValueError("no case has an observation for every coordinate")

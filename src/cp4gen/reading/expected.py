@@ -58,10 +58,5 @@ class Expected:
                 f"the predictor was calibrated on the coordinates {listed(self.coordinates)}, and "
                 f"these ensembles have {listed(cases.coordinates)}"
             )
-        order = [theirs.index(name) for name in ours]
-        return replace(
-            cases,
-            ensembles=cases.ensembles[..., order],
-            observations=None if cases.observations is None else cases.observations[:, order],
-            coordinates=self.coordinates,
-        )
+        cases = cases.with_coordinates([theirs.index(name) for name in ours])
+        return replace(cases, coordinates=self.coordinates)

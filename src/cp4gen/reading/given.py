@@ -15,18 +15,32 @@ def as_cases(
     member_axis: int | str | None = None,
     groups: Any = None,
     confidence: Any = None,
+    partial: bool = False,
 ) -> Cases:
-    """Check a caller's input and lay it out as `Cases`, without copying plain arrays."""
+    """Check a caller's input and lay it out as `Cases`, without copying plain arrays.
+
+    With `partial`, a case's observation may be missing in some of its coordinates.
+    """
     if is_labelled(ensembles):
         from cp4gen.reading.labelled import label_cases
 
         return label_cases(
-            ensembles, observations, member=member_axis, groups=groups, confidence=confidence
+            ensembles,
+            observations,
+            member=member_axis,
+            groups=groups,
+            confidence=confidence,
+            partial=partial,
         )
     if isinstance(ensembles, Cases) and observations is not None:
         observations = as_points(observations, ensembles.labels, ensembles.coordinates)
     return checked_cases(
-        ensembles, observations, member_axis=member_axis, groups=groups, confidence=confidence
+        ensembles,
+        observations,
+        member_axis=member_axis,
+        groups=groups,
+        confidence=confidence,
+        partial=partial,
     )
 
 

@@ -33,6 +33,7 @@ def label_cases(
     member: int | str | None = None,
     groups: Any = None,
     confidence: Any = None,
+    partial: bool = False,
 ) -> Cases:
     """Lay out labelled ensembles, with cases and coordinates in the order they first occur.
 
@@ -47,7 +48,12 @@ def label_cases(
         plain = np.asarray(ensembles)
         axis = ensembles.dims.index(member) if member in ensembles.dims else member
         return checked_cases(
-            plain, observations, member_axis=axis, groups=groups, confidence=confidence
+            plain,
+            observations,
+            member_axis=axis,
+            groups=groups,
+            confidence=confidence,
+            partial=partial,
         )
     if isinstance(ensembles, pd.DataFrame) and member in (0, -2):
         ensembles = ensembles.T
@@ -74,7 +80,7 @@ def label_cases(
         confidence = confidence_for(grid, contents.confidence)
     elif confidence is not None and member == 0 and not isinstance(ensembles, pd.DataFrame):
         confidence = np.transpose(confidence)
-    return checked_cases(cases, observations, groups=groups, confidence=confidence)
+    return checked_cases(cases, observations, groups=groups, confidence=confidence, partial=partial)
 
 
 def _has_no_names(data: Any) -> bool:

@@ -1,0 +1,77 @@
+"""`Schema`: what each column or dimension of a source is."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+# The label that tells apart the variables of a source, and the name of a variable that has none.
+VARIABLE = "variable"
+VALUE = "value"
+# The label that stands in for row numbers and for an index with no name.
+CASE = "case"
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """How a source was read: the roles of its names, its units, and enough to write it back.
+
+    Every name is spelled as in the source. The labels themselves are in `Cases.labels` (those
+    that tell cases apart), `coordinate_labels`, `Cases.value_labels` and `constants`.
+
+    Attributes
+    ----------
+    layout : "arrays" (npz, npy), "grid" (NetCDF, GRIB, Zarr, xarray), "table" or "hubverse".
+    members : the dimension or column of the members, or their columns.
+    start, lead, valid : the labels of the issue time, the lead and the valid time, or None.
+    places : the labels that say where.
+    variables : the quantities that are forecast; ("value",) for one with no name.
+    observed : the variables or columns that were taken for the observations.
+    unused : each name that has no role, with the reason.
+    units : the units of each variable that declares them.
+    calendar : the CF calendar. Times are datetime64 in "standard", and ISO 8601 text in others.
+    coordinate_labels : for each label that forms the coordinates, its (d,) values. The names of
+        the variables are under "variable".
+    constants : the labels that have one value throughout, each as an array of length 1.
+    lead_unit : what a lead that is a plain number counts, such as "days" or "months".
+    dimensions : the source's order of dimensions for each variable, or of columns.
+    attributes : the attributes of each variable and coordinate, and under "" the file's own.
+
+    Examples
+    --------
+    >>> names = {"variable": np.array(["rain", "tmin"])}
+    >>> Schema(units={"rain": "mm"}, coordinate_labels=names).units_of(2)
+    ('mm', None)
+    """
+
+    layout: str = "arrays"
+    members: tuple[str, ...] = ()
+    start: str | None = None
+    lead: str | None = None
+    valid: str | None = None
+    places: tuple[str, ...] = ()
+    variables: tuple[str, ...] = (VALUE,)
+    observed: tuple[str, ...] = ()
+    unused: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    calendar: str = "standard"
+    coordinate_labels: dict[str, np.ndarray] = field(default_factory=dict)
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+    lead_unit: str | None = None
+    dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def variables_of(self, d: int) -> tuple[str | None, ...]:
+        """Return the variable of each coordinate; None where it differs from case to case."""
+        if VARIABLE in self.coordinate_labels:
+            return tuple(self.coordinate_labels[VARIABLE].tolist())
+        return (self.variables[0] if len(self.variables) == 1 else None,) * d
+
+    def units_of(self, d: int) -> tuple[str | None, ...]:
+        """Return the units of each coordinate; None where they are not declared."""
+        return tuple(self.units.get(name or "") for name in self.variables_of(d))
+
+    def with_coordinates(self, order: list[int]) -> "Schema":
+        """Return the schema of these coordinates, in this order."""
+        labels = {name: column[order] for name, column in self.coordinate_labels.items()}
+        return replace(self, coordinate_labels=labels)
