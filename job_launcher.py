@@ -73,8 +73,9 @@ class ClusterConfig:
             "time": self.timeout_min,
             "signal_delay_s": min(90, 15 * self.timeout_min),
             "cpus_per_task": self.cpus_per_task,
-            # In some versions of Slurm, srun does not inherit this from sbatch.
-            "srun_args": [f"--cpus-per-task={self.cpus_per_task}"],
+            # In some versions of Slurm, srun does not inherit the cores from sbatch. It does
+            # inherit SBATCH_EXPORT=NONE, which would drop all that `setup` exports.
+            "srun_args": [f"--cpus-per-task={self.cpus_per_task}", "--export=ALL"],
             "mem": f"{self.mem_gb}G" if self.mem_gb else None,
             "gres": f"gpu:{gpus}" if gpus else None,
             "array_parallelism": self.array_parallelism,

@@ -1,6 +1,7 @@
 """The launcher against a real Slurm."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from cp4gen.experiments.launching.jobs import Job, last_attempt, statuses
 from cp4gen.experiments.launching.local_pool import run_locally
+from cp4gen.experiments.launching.slurm import _sbatch_environment
 from cp4gen.experiments.results import read_results
 from cp4gen.job_launcher import ClusterConfig, submit
 from helpers.slurm_cluster import cancel_everything, queued, running_cluster, slurm, wait_until
@@ -42,6 +44,21 @@ def shell_job(folder, name, script, generator=None):
     """A job that is done once its script has succeeded."""
     command = ("sh", "-c", f'set -e; {script}; touch "$0"', str(folder / f"{name}.done"))
     return Job(name, command, folder / "jobs", (folder / f"{name}.done").exists, generator)
+
+
+def set_all(monkeypatch, prefix, **variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(prefix + name, value)
+
+
+def record(job):
+    words = slurm("scontrol", "show", "job", last_attempt(job).slurm_id).split()
+    return dict(word.split("=", 1) for word in words if "=" in word)
+
+
+def runs(folder):
+    """How often each job that notes its starts has started."""
+    return [len(path.read_text().split()) for path in sorted(folder.glob("*.runs"))]
 
 
 def states(jobs):
@@ -121,6 +138,80 @@ def test_a_running_job_is_not_duplicated_and_a_cancelled_one_has_failed(tmp_path
     assert (states([job]), (tmp_path / "runs").read_text()) == (["running"], "ran\n")
     cancel_everything()
     assert statuses([job]) == [("failed", last_attempt(job).log, "Slurm reports CANCELLED")]
+
+
+def test_sbatch_variables_lose_to_the_settings_and_to_what_jobs_rely_on(tmp_path, monkeypatch):
+    set_all(monkeypatch, "SBATCH_", ACCOUNT="site", PARTITION="closed", CONSTRAINT="absent")
+    set_all(monkeypatch, "SBATCH_", JOB_NAME="other", ARRAY_INX="5-9", WAIT="1", NO_REQUEUE="1")
+    set_all(monkeypatch, "SBATCH_", OUTPUT="elsewhere", ERROR="elsewhere", OPEN_MODE="truncate")
+    set_all(monkeypatch, "SBATCH_", SIGNAL="KILL@60", TIMELIMIT="1", MEM_PER_CPU="5M")
+    set_all(monkeypatch, "SBATCH_", MEM_PER_NODE="5M", CPUS_PER_GPU="4", EXPORT="NONE")
+    job = shell_job(tmp_path, "job", 'test "$CP4GEN_THREADS" = 2')
+    submit([job], ClusterConfig(account="mine", partition="main", constraint="fast", mem_gb=1))
+    assert states([job]) in (["queued"], ["running"])
+    wait_until(lambda: not queued())
+    assert states([job]) == ["done"]
+    expected = {"Account": "mine", "JobName": "cp4gen", "Requeue": "1", "TimeLimit": "02:00:00"}
+    assert record(job).items() >= {**expected, "MinMemoryNode": "1G"}.items()
+    assert "ArrayTaskId" not in record(job)
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_sbatch_variables_apply_where_nothing_is_set(tmp_path, monkeypatch):
+    set_all(monkeypatch, "SBATCH_", ACCOUNT="site", PARTITION="closed", MEM_PER_CPU="5M")
+    job = shell_job(tmp_path, "job", "true")
+    submit([job], ClusterConfig(**SMALL))
+    expected = {"Account": "site", "Partition": "closed", "MinMemoryCPU": "5M"}
+    assert record(job).items() >= expected.items()
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_variables_for_what_this_cluster_lacks_yield_only_to_a_setting(monkeypatch, given):
+    variables = {"QOS": "low", "GRES": "gpu:4", "GPUS": "4", "GPUS_PER_NODE": "4"}
+    set_all(monkeypatch, "SBATCH_", **variables)
+    with _sbatch_environment(ClusterConfig(qos="high" if given else None).parameters(int(given))):
+        assert [f"SBATCH_{name}" in os.environ for name in variables] == [not given] * 4
+    assert os.environ["SBATCH_QOS"] == "low"
+
+
+def test_squeue_variables_hide_no_live_job(tmp_path, monkeypatch):
+    jobs = [shell_job(tmp_path, f"job{number}", "true") for number in range(2)]
+    submit(jobs, ClusterConfig(partition="closed"))
+    with monkeypatch.context() as shell:
+        set_all(shell, "SQUEUE_", PARTITION="main", ACCOUNT="other", USERS="nobody", NAMES="other")
+        set_all(shell, "SQUEUE_", STATES="RUNNING", LICENSES="other", FORMAT="%j", FORMAT2="name")
+        assert not queued()
+        assert states(jobs) == ["queued", "queued"]
+
+
+def test_a_job_runs_in_the_folder_of_the_launch(tmp_path):
+    (tmp_path / "mine.py").touch()
+    job = shell_job(tmp_path / "output", "job", "test -e mine.py")
+    submit([job], ClusterConfig(setup="cd /", **SMALL))
+    wait_until(lambda: not queued())
+    assert states([job]) == ["done"]
+
+
+def test_a_preempted_job_is_requeued_and_can_still_be_cancelled(tmp_path):
+    partitions = ["cancel", "cancel_grace", "requeue", "requeue_grace"]
+    jobs = [shell_job(tmp_path, p, f"echo ran >> {p}.runs; exec sleep 600") for p in partitions]
+    for job in jobs:
+        submit([job], ClusterConfig(partition=job.name, **SMALL))
+    wait_until(lambda: runs(tmp_path) == [1] * 4)
+    slurm("sbatch", "--cpus-per-task=4", "--mem=1", "--wrap=true")
+    seen = set()
+    wait_until(lambda: seen.update(states(jobs)) or runs(tmp_path) == [2] * 4, 50)
+    assert "failed" not in seen
+    cancel_everything()
+    assert [status.cause for status in statuses(jobs)] == ["Slurm reports CANCELLED"] * 4
+
+
+def test_sigterm_requeues_only_its_task_and_only_so_often(tmp_path):
+    scripts = {"a": "true", "b": "kill -TERM $$"}
+    jobs = [shell_job(tmp_path, n, f"echo ran >> {n}.runs; {end}") for n, end in scripts.items()]
+    submit(jobs, ClusterConfig(max_requeues=1, **SMALL))
+    wait_until(lambda: not queued())
+    assert (states(jobs), runs(tmp_path)) == (["done", "failed"], [1, 2])
 
 
 def test_a_job_that_times_out_is_requeued_and_resumes(tmp_path):

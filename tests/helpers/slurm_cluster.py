@@ -13,6 +13,7 @@ import pytest
 
 DAEMON_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin"
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "scontrol")
+SETTINGS = ("SLURM_", "SBATCH_", "SQUEUE_", "SCANCEL_")
 
 CONFIGURATION = """\
 ClusterName=test
@@ -37,8 +38,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr={address} CPUs=4 RealMemory=64000
-PartitionName=main Nodes=ALL Default=YES State=UP
+NodeName={host} NodeAddr={address} CPUs=4 RealMemory=64000 Features=fast
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=main Nodes=ALL Default=YES State=UP PriorityTier=2 PreemptMode=OFF
+PartitionName=requeue Nodes=ALL PreemptMode=REQUEUE
+PartitionName=requeue_grace Nodes=ALL PreemptMode=REQUEUE GraceTime=60
+PartitionName=cancel Nodes=ALL PreemptMode=CANCEL
+PartitionName=cancel_grace Nodes=ALL PreemptMode=CANCEL GraceTime=60
 PartitionName=closed Nodes=ALL State=DOWN
 """
 
@@ -78,7 +85,7 @@ def running_cluster():
         # Not pytest's folder: the path of a socket must be short.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         environment = stack.enter_context(pytest.MonkeyPatch.context())
-        for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_"))]:
+        for name in [name for name in os.environ if name.startswith(SETTINGS)]:
             environment.delenv(name)
         environment.setenv("SLURM_CONF", str(_configure(folder, address)))
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]

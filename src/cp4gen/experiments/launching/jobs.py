@@ -5,6 +5,8 @@ a process holds the lock on its log. Neither depends on the launcher, which may 
 """
 
 import json
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
@@ -118,9 +120,12 @@ def slurm_queue() -> dict[str, str]:
     if shutil.which("squeue") is None:
         return {}
     options = ["--noheader", "--all", "--array", "--states=all", "--format=%i %T"]
-    answer = subprocess.run(
-        ["squeue", *options, f"--name={SLURM_NAME}"], capture_output=True, text=True, check=False
-    )
+    command = ["squeue", *options, f"--name={SLURM_NAME}"]
+    # The user's defaults for squeue would hide live jobs; only SQUEUE_FEDERATION shows more.
+    env = {k: v for k, v in os.environ.items() if not re.match("SQUEUE_(?!FEDERATION)", k)}
+    if "SBATCH_CLUSTERS" in env:  # look where sbatch sent them
+        env.setdefault("SLURM_CLUSTERS", env["SBATCH_CLUSTERS"])
+    answer = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if answer.returncode:
         raise OSError(f"cannot tell which jobs are running; squeue says: {answer.stderr.strip()}")
     return {words[0]: words[1] for words in map(str.split, answer.stdout.splitlines()) if words}
