@@ -70,11 +70,8 @@ from cp4gen.supervised.regression import regression_intervals, regression_scores
 if TYPE_CHECKING:
     from cp4gen.generative_models import FlowMatching
     from cp4gen.reading.ensemble_files import read_ensembles
-    from cp4gen.supervised.estimators import (
-        ConformalClassifier,
-        ConformalRegressor,
-        CrossConformalRegressor,
-    )
+    from cp4gen.supervised.cross_estimator import CrossConformalRegressor
+    from cp4gen.supervised.estimators import ConformalClassifier, ConformalRegressor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -395,7 +392,11 @@ def __getattr__(name: str) -> Any:
         from cp4gen.reading.ensemble_files import read_ensembles
 
         return read_ensembles
-    if name in ("ConformalClassifier", "ConformalRegressor", "CrossConformalRegressor"):
+    if name == "CrossConformalRegressor":
+        from cp4gen.supervised.cross_estimator import CrossConformalRegressor
+
+        return CrossConformalRegressor
+    if name in ("ConformalClassifier", "ConformalRegressor"):
         from cp4gen.supervised import estimators
 
         return getattr(estimators, name)

@@ -39,8 +39,39 @@ class FlowMatching:
 
     A network v(y, x, t) is regressed on the velocity of a path from standard normal noise at
     t = 0 to the responses at t = 1; a member is the solution of dy/dt = v from fresh noise.
-    `protocol` is "corrected" or "paper", and a parameter left at None follows that recipe.
-    `device` is "cpu", "cuda" or "cuda:N"; by default, a GPU if there is one.
+    It needs torch. A parameter left at None follows the protocol's recipe.
+
+    Parameters
+    ----------
+    protocol : "corrected" or "paper"
+        The recipe: this package's, or the paper's, which is slower and gives larger sets.
+    seed : int
+        Fixes the training and, unless `sample` is given another, the members.
+    n_epochs : int, optional
+        Passes over the training rows. The default recipe takes 2,000 to 6,000 steps.
+    batch_size : int, optional
+        Rows in a step; 512 in the default recipe.
+    hidden_dim : int, optional
+        The network's width; in the default recipe 4 d, kept from 64 to 1,024.
+    timesteps : int, optional
+        How finely the path from the noise to a member is followed; 12 in the default recipe.
+    lr : float, optional
+        The learning rate; 0.01 in the default recipe.
+    device : "cpu", "cuda" or "cuda:N", optional
+        By default, a GPU if there is one.
+
+    Examples
+    --------
+    Train, calibrate and predict on different rows. Leave `n_epochs` out for a good generator.
+
+    >>> from cp4gen import CP4Gen
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(300, 1))
+    >>> Y = X + rng.normal(size=(300, 2))
+    >>> generator = FlowMatching(n_epochs=5).fit(X[:100], Y[:100])
+    >>> model = CP4Gen(k=1).calibrate(generator.sample(X[100:200]), Y[100:200])
+    >>> len(model.predict(generator.sample(X[200:])))
+    100
     """
 
     recipe_: Recipe
@@ -68,7 +99,25 @@ class FlowMatching:
         return f"FlowMatching({', '.join(given)})"
 
     def fit(self, X: Any, Y: Any) -> "FlowMatching":
-        """Train on features (rows, p) and responses (rows, d); a vector is one column."""
+        """Train the generator, on rows that will not be used to calibrate.
+
+        Parameters
+        ----------
+        X : array or DataFrame (rows, p)
+            Numeric features, in any units; a vector is one column.
+        Y : array or DataFrame (rows, d)
+            The responses, likewise.
+
+        Returns
+        -------
+        This generator, trained.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.recipe_.steps
+        2
+        """
         settings = self._settings()
         x, y = training_rows(X, Y)
         recipe = choose_recipe(settings, *y.shape)
@@ -77,20 +126,58 @@ class FlowMatching:
         return self
 
     def sample(self, X: Any, n_samples: int = 30, *, seed: int | None = None) -> np.ndarray:
-        """Return ensembles (cases, n_samples, d), in the units of Y.
+        """Draw an ensemble for each row of features.
 
-        The noise is decided by `seed` (by default the generator's) together with X. A call can be
-        repeated, the first members are the same for any `n_samples`, and calls on different rows,
-        such as calibration and test rows, are independent.
+        The noise is decided by `seed` together with X. A call can be repeated, the first members
+        are the same for any `n_samples`, and calls on different rows, such as calibration and test
+        rows, are independent.
+
+        Parameters
+        ----------
+        X : array or DataFrame (cases, p)
+            The features. Named columns are matched to those of training.
+        n_samples : int
+            The members of each ensemble.
+        seed : int, optional
+            By default, the generator's.
+
+        Returns
+        -------
+        array (cases, n_samples, d)
+            The ensembles, in the units of Y.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.sample([[0.5], [1.5]], n_samples=10).shape
+        (2, 10, 1)
         """
         return self.sample_with_confidence(X, n_samples, seed=seed)[0]
 
     def sample_with_confidence(
         self, X: Any, n_samples: int = 30, *, seed: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return what `sample` does, and the confidence (cases, n_samples) that HD-PCP needs.
+        """Draw ensembles, with the confidence of each member that `HDPCP` needs.
 
         The confidence of a member is the log-density of its noise e: -(|e|^2 + d log 2 pi) / 2.
+
+        Parameters
+        ----------
+        X, n_samples, seed
+            As in `sample`.
+
+        Returns
+        -------
+        ensembles : array (cases, n_samples, d)
+            What `sample` returns.
+        confidence : array (cases, n_samples)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> ensembles, confidence = generator.sample_with_confidence([[0.5], [1.5]])
+        >>> confidence.shape
+        (2, 30)
         """
         self._check_fitted()
         settings = replace(
@@ -101,7 +188,18 @@ class FlowMatching:
         return _sample(x, self.weights_, recipe, settings)
 
     def save(self, path: PathLike) -> None:
-        """Write the generator as plain arrays, for `cp4gen.load`."""
+        """Write the trained generator as plain arrays, for `cp4gen.load`.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is written whole or not at all.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.save("generator.npz")
+        """
         self._check_fitted()
         parameters = {name: np.asarray(value).item() for name, value in self._parameters().items()}
         header = {
@@ -113,7 +211,25 @@ class FlowMatching:
 
     @classmethod
     def load(cls, path: PathLike) -> "FlowMatching":
-        """Read a generator that `save` wrote, on any device. No code in the file is run."""
+        """Read a generator that was saved on any device. No code in the file is run.
+
+        Parameters
+        ----------
+        path : str or Path
+            A file that `save` wrote.
+
+        Returns
+        -------
+        FlowMatching
+            The trained generator.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.save("generator.npz")
+        >>> np.array_equal(FlowMatching.load("generator.npz").sample([1]), generator.sample([1]))
+        True
+        """
         header, arrays = read_archive(path, "generator", FORMAT_VERSION)
         try:
             model = cls(**header["parameters"])
@@ -124,6 +240,13 @@ class FlowMatching:
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's parameters by name; `deep` is for scikit-learn, and is ignored.
+
+        Examples
+        --------
+        >>> FlowMatching(seed=3).get_params()["seed"]
+        3
+        """
         return {**self._parameters(), "device": self.device}
 
     def _parameters(self) -> dict[str, Any]:

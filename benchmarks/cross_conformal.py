@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from cp4gen.commands.console import print_table, run_command, show_progress
-from cp4gen.supervised.estimators import CrossConformalRegressor
+from cp4gen.supervised.cross_estimator import CrossConformalRegressor
 
 
 class Timed(RegressorMixin, BaseEstimator):

@@ -59,7 +59,7 @@ def test_an_empty_set_is_left_empty():
 def test_extreme_thresholds(make_sets):
     assert make_sets([[1, 0, 0]], np.inf).all()
     for threshold in (-0.1, np.nan):
-        with pytest.raises(ValueError, match="threshold must be 0 or more"):
+        with pytest.raises(ValueError, match="`threshold` must be 0 or more"):
             make_sets([[1, 0, 0]], threshold)
 
 

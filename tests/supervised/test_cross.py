@@ -17,10 +17,10 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from cp4gen.supervised import estimators
+from cp4gen.supervised import cross_estimator
 from cp4gen.supervised.bootstrap import Bootstrap
 from cp4gen.supervised.cross import cross_conformal_intervals, out_of_sample
-from cp4gen.supervised.estimators import CrossConformalRegressor
+from cp4gen.supervised.cross_estimator import CrossConformalRegressor
 
 
 def plain_intervals(predictions, y, held_out, test_predictions, alpha, method, aggregation):
@@ -108,8 +108,8 @@ def test_the_units_of_the_target_do_not_matter(scale, shift):
         ({"predictions": np.eye(2)}, "out_of_sample"),
         ({"y": [np.nan, 1]}, "y must be finite"),
         ({"test_predictions": [[0, 0], [0, np.inf]]}, "test predictions must be finite; row 1"),
-        ({"test_predictions": [[0, 0, 0]]}, "held_out has shape"),
-        ({"held_out": [0, 2]}, "model numbers"),
+        ({"test_predictions": [[0, 0, 0]]}, "`held_out` has shape"),
+        ({"held_out": [0, 2]}, "must name models"),
         ({"held_out": [[2, 0], [0, 1]]}, "True and False"),
         ({"held_out": np.zeros((2, 2))}, "no row was held out"),
         ({"method": "base"}, "'plus' or 'minmax'"),
@@ -170,7 +170,7 @@ def test_targets_that_tie_with_the_bound_are_covered(cv):
     "cv", [RepeatedKFold(n_splits=3, n_repeats=2, random_state=0), TimeSeriesSplit(3), Bootstrap(4)]
 )
 def test_any_splitter_gives_the_plain_intervals_in_any_number_of_blocks(cv, monkeypatch):
-    monkeypatch.setattr(estimators, "_PREDICTIONS_AT_ONCE", 50)
+    monkeypatch.setattr(cross_estimator, "_PREDICTIONS_AT_ONCE", 50)
     X, y = linear(80)
     splits = list(cv.split(X))
     fitted = np.column_stack([Ridge().fit(X[rows], y[rows]).predict(X) for rows, _ in splits])
@@ -253,4 +253,6 @@ def test_the_guarantee_holds_for_an_unstable_model(cv, method, floor):
 def test_a_missing_group_is_named():
     groups = ["a", None, "b", "c"] * 5
     with pytest.raises(ValueError, match="row 1 has no group"):
-        CrossConformalRegressor(LinearRegression(), cv=2).fit(np.eye(20), np.arange(20), groups)
+        CrossConformalRegressor(LinearRegression(), cv=2).fit(
+            np.eye(20), np.arange(20), groups=groups
+        )

@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 from sklearn.tree import DecisionTreeRegressor
 
+from cp4gen.supervised.cross_estimator import CrossConformalRegressor
 from cp4gen.supervised.estimators import (
     ConformalClassifier,
     ConformalRegressor,
-    CrossConformalRegressor,
 )
 
 classification = pytest.importorskip("mapie.classification")
@@ -63,7 +63,7 @@ def test_cross_validation_intervals(cv, n, method, model):
         model, CONFIDENCES, method=method, cv=cv, random_state=0
     )
     theirs.fit_conformalize(X[:n], Y[:n], groups=groups)
-    ours = CrossConformalRegressor(model, cv, method=method).fit(X[:n], Y[:n], groups)
+    ours = CrossConformalRegressor(model, cv, method=method).fit(X[:n], Y[:n], groups=groups)
     assert_same_intervals(ours, theirs)
 
 

@@ -60,7 +60,7 @@ def test_a_tie_with_the_threshold_is_inside_whatever_the_rounding(score):
         ([1], ["rain"], {}, "y must be a rectangular array"),
         ([1], [0], {"score": "gamma"}, "positive y"),
         ([-1], [1], {"score": "gamma"}, "positive predictions"),
-        ([1], [1], {"score": "normalised"}, "needs difficulty"),
+        ([1], [1], {"score": "normalised"}, "needs `difficulty`"),
         ([1], [1], {"score": "normalised", "difficulty": [0]}, "positive difficulty"),
         ([1], [1], {"difficulty": [1]}, "only used with"),
         ([1], [1], {"score": "squared"}, "'absolute' or"),
@@ -73,7 +73,7 @@ def test_bad_input_is_named(predictions, y, options, message):
 
 
 def test_signed_scores_are_not_taken_for_absolute_ones():
-    with pytest.raises(ValueError, match="score='gamma'"):
+    with pytest.raises(ValueError, match='`score="gamma"`'):
         regression_intervals([1], [-0.5, 0.5])
 
 

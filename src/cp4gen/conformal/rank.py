@@ -69,9 +69,23 @@ def conformal_quantile(
 ) -> float | np.ndarray:
     """Return the k-th smallest of n scores, with k = ceil((n + 1)(1 - alpha)).
 
-    A new exchangeable score is at most this with probability at least 1 - alpha. When k > n the
-    threshold is infinite, with a warning. Several levels give an array, in the order asked.
+    A new score that is exchangeable with these is at most the result with probability at least
+    1 - alpha. The rank is found in exact arithmetic.
 
+    Parameters
+    ----------
+    scores : array (n,)
+        The calibration cases' scores, in any order; larger means a worse fit. NaN is refused.
+    alpha : float or list of floats
+        The chance of a miss, strictly between 0 and 1.
+
+    Returns
+    -------
+    float, or array (levels,) in the order asked
+        The threshold. When k > n it is infinite, with a warning.
+
+    Examples
+    --------
     >>> conformal_quantile(range(1, 20), 0.1)
     18.0
     >>> conformal_quantile(range(1, 20), [0.1, 0.5])

@@ -16,25 +16,57 @@ from cp4gen.core.checks import check_whole
 class Bootstrap:
     """A scikit-learn splitter that draws n of the n rows with replacement, about `bags` times.
 
-    The guarantee of Kim, Xu and Barber (2020) needs a random number of bags,
+    As the `cv` of `CrossConformalRegressor`, it gives the jackknife+-after-bootstrap. The guarantee
+    of Kim, Xu and Barber (2020) needs a random number of bags,
     B ~ Binomial(B', (1 - 1 / (n + 1))^n), and B' is set so that B averages `bags`.
-    Given `groups`, whole groups are drawn.
 
-    >>> train, held_out = next(Bootstrap(bags=50, seed=0).split(np.zeros((100, 1))))
-    >>> len(train), len(set(train) | set(held_out)), set(train) & set(held_out)
-    (100, 100, set())
+    Parameters
+    ----------
+    bags : int
+        The mean number of bags.
+    seed : int or None
+        Fixes the bags and their number; None draws anew at each call.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from cp4gen import CrossConformalRegressor
+    >>> X = np.arange(40.0)[:, None]
+    >>> model = CrossConformalRegressor(LinearRegression(), cv=Bootstrap(bags=20))
+    >>> model.fit(X, 2 * X[:, 0]).predict_interval([[50]]).round().tolist()
+    [[100.0, 100.0]]
     """
 
     bags: int = 50
     seed: int | None = 0
 
     def __post_init__(self) -> None:
-        check_whole("bags", self.bags, 1)
+        check_whole("`bags`", self.bags, 1)
 
     def split(
         self, X: Any, y: Any = None, groups: ArrayLike | None = None
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
-        """The rows in each bag, with repeats, and the rows left out of it."""
+        """Draw the bags.
+
+        Parameters
+        ----------
+        X : array or table (n, features)
+            Only its length is used.
+        y : ignored
+        groups : array (n,), optional
+            A label for each row; whole groups are then drawn.
+
+        Yields
+        ------
+        bag, held_out : arrays of row numbers
+            The rows in a bag, with repeats, and the rows left out of it.
+
+        Examples
+        --------
+        >>> bag, held_out = next(Bootstrap().split(np.zeros((100, 1))))
+        >>> len(bag), len(set(bag) | set(held_out)), set(bag) & set(held_out)
+        (100, 100, set())
+        """
         units = _units(X, groups)
         n = int(units.max()) + 1
         random = np.random.default_rng(self.seed)
@@ -45,7 +77,24 @@ class Bootstrap:
             yield bag, np.flatnonzero(copies == 0)
 
     def get_n_splits(self, X: Any, y: Any = None, groups: ArrayLike | None = None) -> int:
-        """The number of bags that `split` gives for these rows and this seed."""
+        """Count the bags.
+
+        Parameters
+        ----------
+        X, y, groups
+            As in `split`.
+
+        Returns
+        -------
+        int
+            The number of bags that `split` gives for these rows, unless `seed` is None.
+
+        Examples
+        --------
+        >>> X = np.zeros((100, 1))
+        >>> Bootstrap().get_n_splits(X) == len(list(Bootstrap().split(X)))
+        True
+        """
         return self._draw_count(int(_units(X, groups).max()) + 1, np.random.default_rng(self.seed))
 
     def _draw_count(self, n: int, random: np.random.Generator) -> int:

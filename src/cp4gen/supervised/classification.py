@@ -21,7 +21,7 @@ from cp4gen.supervised.regression import (
 )
 
 Seed = int | np.random.Generator | None
-Sets = NDArray[np.bool_]
+Membership = NDArray[np.bool_]
 SCORES = ("lac", "aps")
 _SUM_TOLERANCE = 0.05  # room for probabilities saved with two decimals
 
@@ -29,11 +29,24 @@ _SUM_TOLERANCE = 0.05  # room for probabilities saved with two decimals
 def lac_scores(
     probabilities: ArrayLike, labels: ArrayLike, classes: ArrayLike | None = None
 ) -> Floats:
-    """The LAC score of each row: 1 - the probability of its label.
+    """Score calibration rows by LAC: 1 - the probability of the row's label.
 
-    `probabilities` is (n, classes). `classes` names the columns in order; the default is a
-    DataFrame's column names, or 0, 1, 2, ...
+    Parameters
+    ----------
+    probabilities : array or DataFrame (n, classes)
+        From a model that was not trained on these rows.
+    labels : array (n,)
+        The true class of each row.
+    classes : list, optional
+        The columns' classes, in order; by default a DataFrame's column names, or 0, 1, 2, ...
 
+    Returns
+    -------
+    array (n,)
+        The scores, from which `conformal_quantile` makes the threshold of `prediction_set`.
+
+    Examples
+    --------
     >>> lac_scores([[0.75, 0.25], [0.5, 0.5]], ["cat", "dog"], classes=["dog", "cat"]).tolist()
     [0.75, 0.5]
     """
@@ -42,12 +55,25 @@ def lac_scores(
 
 def prediction_set(
     probabilities: ArrayLike, threshold: ArrayLike, *, by_class: bool = False
-) -> Sets:
-    """The LAC sets {c : 1 - p_c <= threshold} as a boolean (n, classes) matrix. They may be empty.
+) -> Membership:
+    """Return the LAC set of each row, {c : 1 - p_c <= threshold}.
 
-    Several thresholds give (levels, n, classes). With `by_class`, the last axis of `threshold`
-    holds one for each class, as from `class_thresholds`.
+    Parameters
+    ----------
+    probabilities : array (m, classes)
+        The new rows' probabilities, with the columns in the order of calibration.
+    threshold : float or array (levels,)
+        The `conformal_quantile` of the calibration scores.
+    by_class : bool
+        The last axis of `threshold` holds one for each class, as from `class_thresholds`.
 
+    Returns
+    -------
+    boolean array (m, classes), or (levels, m, classes) for several levels
+        True where the class is in the row's set. A set may be empty.
+
+    Examples
+    --------
     >>> prediction_set([[0.75, 0.15, 0.10], [0.40, 0.35, 0.25]], 0.5).tolist()
     [[True, False, False], [False, False, False]]
     """
@@ -57,21 +83,60 @@ def prediction_set(
 def aps_scores(
     probabilities: ArrayLike, labels: ArrayLike, classes: ArrayLike | None = None, *, seed: Seed = 0
 ) -> Floats:
-    """The randomised APS score: the probability of all classes ranked above the label, plus u times
-    the label's own, for a uniform draw u.
+    """Score calibration rows by randomised APS, whose sets adapt more to hard rows than LAC's.
 
-    With a whole-number `seed`, u is a hash of the seed and the row's probabilities. The score is
-    then one fixed function of the row, valid however rows are batched or repeated; give
-    `aps_prediction_set` the same seed. A numpy Generator, or None, gives fresh draws instead.
+        score = the sum of p_c over the classes ranked above the label + u p_label,  u ~ U(0, 1)
+
+    Parameters
+    ----------
+    probabilities : array or DataFrame (n, classes)
+        From a model that was not trained on these rows.
+    labels : array (n,)
+        The true class of each row.
+    classes : list, optional
+        The columns' classes, in order; by default a DataFrame's column names, or 0, 1, 2, ...
+    seed : int, numpy Generator or None
+        With a whole number, u is a hash of the seed and the row's probabilities. The score is then
+        one fixed function of the row, valid however rows are batched or repeated; give
+        `aps_prediction_set` the same seed. A Generator, or None, gives fresh draws.
+
+    Returns
+    -------
+    array (n,)
+        The scores. A row whose probabilities do not sum to 1, within 0.05, is refused.
+
+    Examples
+    --------
+    >>> (score,) = aps_scores([[0.5, 0.3, 0.2]], [1])
+    >>> bool(0.5 <= score <= 0.8)
+    True
     """
     return _at_labels(class_scores(probabilities, "aps", seed), probabilities, labels, classes)
 
 
 def aps_prediction_set(
     probabilities: ArrayLike, threshold: ArrayLike, *, by_class: bool = False, seed: Seed = 0
-) -> Sets:
-    """The classes whose APS score is at most `threshold`; shapes as in `prediction_set`.
+) -> Membership:
+    """Return the APS set of each row: the classes whose `aps_scores` are at most the threshold.
 
+    Parameters
+    ----------
+    probabilities : array (m, classes)
+        The new rows' probabilities, with the columns in the order of calibration.
+    threshold : float or array (levels,)
+        The `conformal_quantile` of the calibration scores.
+    by_class : bool
+        The last axis of `threshold` holds one for each class, as from `class_thresholds`.
+    seed : int, numpy Generator or None
+        The one that `aps_scores` was given.
+
+    Returns
+    -------
+    boolean array (m, classes), or (levels, m, classes) for several levels
+        True where the class is in the row's set. A set may be empty.
+
+    Examples
+    --------
     >>> aps_prediction_set([[0.25, 0.5, 0.25]], 0.75).tolist()
     [[True, True, False]]
     """
@@ -81,10 +146,28 @@ def aps_prediction_set(
 def class_thresholds(
     scores: ArrayLike, labels: ArrayLike, classes: ArrayLike, alpha: Levels = 0.1
 ) -> Floats:
-    """A threshold for each class from its own rows: (classes,), or (levels, classes).
+    """Return a threshold for each class: the `conformal_quantile` of that class's own scores.
 
-    A class with too few rows gets infinity, which puts it in every set, and a warning.
+    Sets made from them with `by_class=True` cover at least 1 - alpha whichever class is true.
 
+    Parameters
+    ----------
+    scores : array (n,)
+        From `lac_scores` or `aps_scores`.
+    labels : array (n,)
+        The true class of each row.
+    classes : list
+        The classes, in the order of the probabilities' columns.
+    alpha : float or list of floats
+        The chance of a miss; 0.1 asks for 90% coverage.
+
+    Returns
+    -------
+    array (classes,), or (levels, classes) for several alphas
+        A class with too few rows gets infinity, which puts it in every set, and a warning.
+
+    Examples
+    --------
     >>> class_thresholds([0.1, 0.2, 0.7], ["a", "a", "b"], ["a", "b"], alpha=0.5).tolist()
     [0.2, 0.7]
     """
@@ -101,14 +184,16 @@ def class_thresholds(
             line[column] = conformal_quantile(values[columns == column], level)
         if rare := [names[column] for column in np.flatnonzero(counts < needed)]:
             warnings.warn(
-                f"alpha={level:g} needs {needed} calibration rows of each class; those with fewer "
-                f"are in every set: {_listed(rare)}",
+                f"`alpha={level:g}` needs {needed} calibration rows of each class; those with "
+                f"fewer are in every set: {_listed(rare)}",
                 stacklevel=2,
             )
     return thresholds if np.ndim(alpha) else thresholds[0]
 
 
-def set_summary(sets: Sets, probabilities: Floats, columns: NDArray[np.intp]) -> dict[str, float]:
+def set_summary(
+    sets: Membership, probabilities: Floats, columns: NDArray[np.intp]
+) -> dict[str, float]:
     """The coverage and size of sets, beside the top class's. A column of -1 is an unknown label."""
     summary = {"mean_size": float(sets.sum(axis=1).mean())}
     known = np.flatnonzero(columns >= 0)
@@ -140,7 +225,7 @@ def class_scores(
         draws = np.random.default_rng(seed).random(len(matrix))
     else:
         rows = matrix if features is None else np.hstack([matrix, features])
-        draws = _hashed_uniforms(rows, check_whole("seed", seed, 0))
+        draws = _hashed_uniforms(rows, check_whole("`seed`", seed, 0))
     order = np.argsort(-matrix, axis=1, kind="stable")
     falling = np.take_along_axis(matrix, order, axis=1)
     scores = np.empty_like(matrix)
@@ -168,16 +253,16 @@ def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits ^ (bits >> np.uint64(31))
 
 
-def within(scores: Floats, threshold: ArrayLike, by_class: bool) -> Sets:
+def within(scores: Floats, threshold: ArrayLike, by_class: bool) -> Membership:
     """Which of the (n, classes) scores are at most the threshold."""
     limits = as_floats(threshold, "threshold")
     if not (limits >= 0).all():
-        raise ValueError(f"a threshold must be 0 or more, not {limits.min():g}")
+        raise ValueError(f"`threshold` must be 0 or more, not {limits.min():g}")
     if not by_class:
         limits = limits[..., None]
     elif limits.shape[-1:] != scores.shape[1:]:
         raise ValueError(
-            f"by_class needs a threshold for each of {scores.shape[1]} classes, "
+            f"`by_class` needs a threshold for each of {scores.shape[1]} classes, "
             f"not shape {limits.shape}"
         )
     return scores <= limits[..., None, :]
@@ -202,7 +287,7 @@ def label_columns(labels: ArrayLike, classes: ArrayLike) -> NDArray[np.intp]:
     names = _as_list(classes)
     columns = {name: column for column, name in enumerate(names)}
     if len(columns) < len(names):
-        raise ValueError(f"classes has a name twice: {_listed(names)}")
+        raise ValueError(f"`classes` has a name twice: {_listed(names)}")
     try:
         return np.array([columns[label] for label in _as_list(labels)], dtype=np.intp)
     except KeyError as error:
@@ -218,7 +303,7 @@ def _at_labels(
     if len(names) != scores.shape[1]:
         raise ValueError(f"there are {len(names)} classes for {scores.shape[1]} columns")
     if hasattr(probabilities, "columns") and names != headings and set(names) == set(headings):
-        raise ValueError(f"classes is in another order than the columns, {_listed(headings)}")
+        raise ValueError(f"`classes` is in another order than the columns, {_listed(headings)}")
     return label_scores(scores, label_columns(labels, names))
 
 
@@ -232,7 +317,7 @@ def label_scores(scores: Floats, columns: NDArray[np.intp]) -> Floats:
 def _as_list(labels: ArrayLike) -> list[Any]:
     array = np.asarray(labels, dtype=object)
     if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
-        raise ValueError(f"labels and classes must be flat lists, not shape {array.shape}")
+        raise ValueError(f"`labels` and `classes` must be flat lists, not shape {array.shape}")
     return list(array.reshape(-1))
 
 

@@ -29,11 +29,24 @@ AGGREGATIONS = ("mean", "median")
 
 
 def out_of_sample(predictions: ArrayLike, held_out: ArrayLike, aggregation: str = "mean") -> Floats:
-    """Each row's mean or median prediction over the models that held it out; NaN if none did.
+    """Return each training row's prediction by the models that were not trained on it.
 
-    `predictions` and the boolean `held_out` are (samples, models). Predictions for rows that a
-    model was trained on are ignored and may be NaN.
+    Parameters
+    ----------
+    predictions : array (n, models)
+        Every model's predictions. Those for rows that it was trained on are ignored and may be NaN.
+    held_out : boolean array (n, models), or whole numbers (n,)
+        Which models were not trained on each row; for folds, the number of its one model.
+    aggregation : "mean" or "median"
+        How the predictions of several models are combined.
 
+    Returns
+    -------
+    array (n,)
+        The predictions, for `cross_conformal_intervals`; NaN where no model held the row out.
+
+    Examples
+    --------
     >>> out_of_sample([[1, 2, 6], [4, 5, 9], [7, 8, 9]], [[1, 1, 1], [0, 1, 1], [0, 0, 0]]).tolist()
     [3.0, 7.0, nan]
     """
@@ -56,17 +69,36 @@ def cross_conformal_intervals(
     method: str = "plus",
     aggregation: str = "mean",
 ) -> Floats:
-    """Intervals for the test rows, shape (m, 2), or (levels, m, 2) for several alphas.
-
-    `predictions` (n,) are the out-of-sample predictions of the training targets `y`, and
-    `test_predictions` (m, models) every model's predictions of the test rows. `held_out` is a
-    boolean (n, models) matrix, or for folds the number of each row's model, shape (n,).
-    Rows that no model held out are skipped.
+    """Return CV+, jackknife+ or bootstrap intervals from the predictions of fitted models.
 
     Let R_i be row i's absolute residual, c_i the aggregated test prediction of the models that
-    held it out, and k the conformal rank. "plus" runs from the k-th largest c_i - R_i to the k-th
-    smallest c_i + R_i; "minmax" from min c_i - R_(k) to max c_i + R_(k).
+    held it out, and k = ceil((n + 1)(1 - alpha)). Rows that no model held out are skipped.
 
+    Parameters
+    ----------
+    predictions : array (n,)
+        The training rows' predictions, from `out_of_sample`.
+    y : array (n,)
+        Their true targets.
+    held_out : boolean array (n, models), or whole numbers (n,)
+        Which models were not trained on each row; for folds, the number of its one model.
+    test_predictions : array (m, models)
+        Every model's predictions of the new rows.
+    alpha : float or list of floats
+        The chance of a miss that is aimed at; the jackknife+ guarantees at most 2 alpha.
+    method : "plus" or "minmax"
+        "plus" runs from the k-th largest c_i - R_i to the k-th smallest c_i + R_i; the wider
+        "minmax" from min c_i - R_(k) to max c_i + R_(k).
+    aggregation : "mean" or "median"
+        The one that `out_of_sample` was given.
+
+    Returns
+    -------
+    array (m, 2), or (levels, m, 2) for several alphas
+        The lower and upper bounds. With too few scores they are infinite, with a warning.
+
+    Examples
+    --------
     >>> cross_conformal_intervals([0, 0, 0], [1, 2, 3], [0, 0, 1], [[10, 20]], alpha=0.25).tolist()
     [[8.0, 23.0]]
     """
@@ -97,7 +129,7 @@ class Residuals:
         check_choice("aggregation", aggregation, AGGREGATIONS)
         if predictions.shape != y.shape:
             raise ValueError(
-                f"predictions has shape {predictions.shape} and y {y.shape}; "
+                f"`predictions` has shape {predictions.shape} and `y` {y.shape}; "
                 "out_of_sample gives one prediction for each row"
             )
         rows = np.flatnonzero(models[:, 0] >= 0)
@@ -147,14 +179,14 @@ def _held_out_models(held_out: ArrayLike, n: int, n_models: int) -> Indices:
     marks = np.asarray(held_out)
     if marks.shape == (n,):
         if marks.dtype.kind not in "iu" or ((marks < 0) | (marks >= n_models)).any():
-            raise ValueError(f"held_out of shape (n,) must be model numbers, 0 to {n_models - 1}")
+            raise ValueError(f"`held_out` of shape (n,) must name models, 0 to {n_models - 1}")
         return marks.astype(np.int32)[:, None]
     if marks.shape != (n, n_models):
         raise ValueError(
-            f"held_out has shape {marks.shape}; expected (samples, models) = {(n, n_models)}"
+            f"`held_out` has shape {marks.shape}; expected (samples, models) = {(n, n_models)}"
         )
     if marks.dtype != bool and not np.isin(marks, (0, 1)).all():
-        raise ValueError("held_out must hold only True and False, or 1 and 0")
+        raise ValueError("`held_out` must hold only True and False, or 1 and 0")
     return pack_by_row(n, [np.flatnonzero(column) for column in marks.T], range(n_models), np.int32)
 
 

@@ -1,8 +1,7 @@
-"""Conformal wrappers around scikit-learn estimators."""
+"""Split conformal wrappers around scikit-learn models that are already fitted."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, TypeVar, cast
 
@@ -10,39 +9,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, LeaveOneOut, check_cv
-from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 
-from cp4gen.conformal.rank import check_alpha, conformal_quantile
-from cp4gen.supervised.bootstrap import Bootstrap
+from cp4gen.conformal.rank import conformal_quantile
 from cp4gen.supervised.classification import (
+    Membership,
     Seed,
-    Sets,
     class_scores,
     class_thresholds,
     label_columns,
     label_scores,
     within,
 )
-from cp4gen.supervised.cross import AGGREGATIONS, METHODS, Residuals, pack_by_row
-from cp4gen.supervised.cross_bounds import Indices, aggregate
 from cp4gen.supervised.regression import (
     Floats,
     Levels,
-    as_levels,
-    as_vector,
-    check_choice,
+    check_levels,
     check_row_order,
     regression_intervals,
     regression_scores,
 )
 
 _HASHED_FEATURES = 32
-_PREDICTIONS_AT_ONCE = 1 << 25  # 256 MB
 _Wrapper = TypeVar("_Wrapper", bound="_SplitWrapper")
 
 
@@ -60,8 +49,58 @@ class _SplitWrapper(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "scores_")
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's parameters by name; with `deep`, the model's too."""
+        return {**super().get_params(deep), "score": vars(self)["score"]}
+
+    # `score` is both a parameter and scikit-learn's method: setting stores the one, and reading
+    # gives the other.
+    @property
+    def score(self) -> Any:
+        """`score(X, y)` is the model's own score, such as its accuracy or R^2.
+
+        The parameter of the same name is read with `get_params()["score"]`.
+
+        Parameters
+        ----------
+        X, y, **options
+            As the model's `score` takes them.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyRegressor
+        >>> fitted = DummyRegressor().fit([[0]], [10])
+        >>> ConformalRegressor(fitted, score="gamma").score([[0], [0]], [9, 11])
+        0.0
+        """
+        return lambda X, y, **options: self.estimator.score(X, y, **options)
+
+    @score.setter
+    def score(self, name: str) -> None:
+        self.__dict__["score"] = name
+
     def predict(self, X: Any) -> Any:
-        """The model's own predictions."""
+        """Return the model's own predictions, which need no calibration.
+
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+
+        Returns
+        -------
+        array (m,)
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyRegressor
+        >>> fitted = DummyRegressor().fit([[0]], [10])
+        >>> ConformalRegressor(fitted).predict([[0]]).tolist()
+        [10.0]
+        """
         return self.estimator.predict(X)
 
     def _check_calibrated(self) -> None:
@@ -70,11 +109,41 @@ class _SplitWrapper(BaseEstimator):
 
 
 class ConformalClassifier(_SplitWrapper):
-    """Prediction sets from a fitted model with `predict_proba`.
+    """Sets of classes from a fitted model, which hold the true one with probability 1 - alpha.
 
-    A set holds the true class with probability at least 1 - alpha; with `by_class`, whichever
-    class is true. `score` is "lac" (the smallest sets) or "aps" (sets that adapt more to hard
-    rows; `seed` is as in `aps_scores`).
+    That is a lower bound, for new rows that are exchangeable with the calibration rows. Call
+    `calibrate`, then `predict_set` or `predict_labels`; there is no `fit`.
+
+    Parameters
+    ----------
+    estimator : fitted model with `predict_proba`
+        It is never refitted, and stays fitted in a `sklearn.clone`.
+    alpha : float or list of floats
+        The chance of a miss; 0.1 asks for 90% coverage.
+    score : "lac" or "aps"
+        "lac" scores a class 1 - p and gives the smallest sets. "aps", as in `aps_scores`, adapts
+        more to hard rows.
+    by_class : bool
+        Give each class its own threshold, so that the guarantee holds whichever class is true.
+    seed : int, numpy Generator or None
+        For "aps", as in `aps_scores`.
+
+    Attributes
+    ----------
+    classes_ : array (classes,)
+        The classes, in the order of the sets' columns.
+    scores_, labels_ : arrays (n,)
+        The score and the class of each calibration row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> fitted = GaussianNB().fit(X[0::3], y[0::3])
+    >>> model = ConformalClassifier(fitted, alpha=0.1).calibrate(X[1::3], y[1::3])
+    >>> model.predict_labels(X[[2, 149]])
+    [[0], [2]]
     """
 
     def __init__(
@@ -93,12 +162,31 @@ class ConformalClassifier(_SplitWrapper):
         self.seed = seed
 
     def calibrate(self, X: Any, y: ArrayLike) -> ConformalClassifier:
-        """Score rows that the model was not trained on."""
+        """Score rows that the model was neither trained nor tuned on.
+
+        Parameters
+        ----------
+        X : n rows, in any form that the model takes
+        y : array (n,)
+            The true class of each row.
+
+        Returns
+        -------
+        This wrapper, calibrated.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyClassifier
+        >>> fitted = DummyClassifier().fit([[0]] * 4, list("aaab"))
+        >>> model = ConformalClassifier(fitted, alpha=0.2).calibrate([[0]] * 9, list("aaaaaaaab"))
+        >>> model.threshold_
+        0.25
+        """
         if not hasattr(self.estimator, "predict_proba"):
             raise ValueError(f"{type(self.estimator).__name__} has no predict_proba")
-        _check_levels(self.alpha)
+        check_levels(self.alpha)
         check_row_order(X, y)
-        scored_with = self.estimator, self.score, self.seed
+        scored_with = self.estimator, vars(self)["score"], self.seed
         scores = _scores_of(X, *scored_with)
         classes = np.asarray(getattr(self.estimator, "classes_", range(scores.shape[1])))
         if len(classes) != scores.shape[1]:
@@ -115,16 +203,56 @@ class ConformalClassifier(_SplitWrapper):
         """The largest score in a set; with `by_class`, one for each class."""
         return self._threshold(self.alpha)
 
-    def predict_set(self, X: Any, alpha: Levels | None = None) -> Sets:
-        """A boolean (n, classes) matrix in the order of `classes_`; several alphas stack."""
+    def predict_set(self, X: Any, alpha: Levels | None = None) -> Membership:
+        """Return each row's set, {c : score(c) <= threshold}, as a row of booleans.
+
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+        alpha : float or list of floats, optional
+            Levels to use in place of the wrapper's, with no new calibration.
+
+        Returns
+        -------
+        boolean array (m, classes), or (levels, m, classes) for several alphas
+            The columns are in the order of `classes_`. A set may be empty.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyClassifier
+        >>> fitted = DummyClassifier().fit([[0]] * 4, list("aaab"))
+        >>> model = ConformalClassifier(fitted, alpha=0.2).calibrate([[0]] * 9, list("aaaaaaaab"))
+        >>> model.predict_set([[0]]).tolist()
+        [[True, False]]
+        """
         threshold = self._threshold(self.alpha if alpha is None else alpha)
         return within(_scores_of(X, *self._scored_with), threshold, self.by_class)
 
     def predict_labels(self, X: Any, alpha: Levels | None = None) -> list[Any]:
-        """The same sets as a list of labels for each row."""
+        """Return the sets of `predict_set` as lists of labels.
+
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+        alpha : float or list of floats, optional
+            Levels to use in place of the wrapper's, with no new calibration.
+
+        Returns
+        -------
+        list
+            A list of labels for each row; for several alphas, such a list for each level.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyClassifier
+        >>> fitted = DummyClassifier().fit([[0]] * 4, list("aaab"))
+        >>> model = ConformalClassifier(fitted, alpha=0.2).calibrate([[0]] * 9, list("aaaaaaaab"))
+        >>> model.predict_labels([[0], [1]])
+        [['a'], ['a']]
+        """
         return self._as_labels(self.predict_set(X, alpha))
 
-    def _as_labels(self, sets: Sets) -> list[Any]:
+    def _as_labels(self, sets: Membership) -> list[Any]:
         if sets.ndim > 1:
             return [self._as_labels(part) for part in sets]
         return list(self.classes_[sets].tolist())
@@ -156,9 +284,36 @@ def _leading_numbers(X: Any) -> Floats | None:
 
 
 class ConformalRegressor(_SplitWrapper):
-    """Split conformal intervals from a fitted regressor, with coverage of at least 1 - alpha.
+    """Intervals around a fitted regressor, which hold the target with probability 1 - alpha.
 
-    `score` is "absolute", "normalised" or "gamma", as in `regression_scores`.
+    That is a lower bound, for new rows that are exchangeable with the calibration rows. Call
+    `calibrate`, then `predict_interval`; there is no `fit`.
+
+    Parameters
+    ----------
+    estimator : fitted model with `predict`
+        It is never refitted, and stays fitted in a `sklearn.clone`.
+    alpha : float or list of floats
+        The chance of a miss; 0.1 asks for 90% coverage.
+    score : "absolute", "normalised" or "gamma"
+        For a prediction p: |y - p|, which gives all rows one width; |y - p| / difficulty; or
+        (y - p) / p, for positive y and p, which gives widths in proportion to p.
+
+    Attributes
+    ----------
+    scores_ : array (n,)
+        The score of each calibration row.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> fitted = LinearRegression().fit(X[:200], y[:200])
+    >>> model = ConformalRegressor(fitted, alpha=0.1).calibrate(X[200:350], y[200:350])
+    >>> low, high = model.predict_interval(X[350:]).T
+    >>> bool(np.mean((low <= y[350:]) & (y[350:] <= high)) > 0.85)
+    True
     """
 
     def __init__(self, estimator: Any, alpha: Levels = 0.1, *, score: str = "absolute") -> None:
@@ -169,19 +324,61 @@ class ConformalRegressor(_SplitWrapper):
     def calibrate(
         self, X: Any, y: ArrayLike, *, difficulty: ArrayLike | None = None
     ) -> ConformalRegressor:
-        """Score rows that neither the model nor `difficulty` was trained on."""
-        _check_levels(self.alpha)
+        """Score rows that neither the model nor `difficulty` was trained or tuned on.
+
+        Parameters
+        ----------
+        X : n rows, in any form that the model takes
+        y : array (n,)
+            The true targets.
+        difficulty : array, only with "normalised"
+            A positive number for each row, such as a prediction of the size of its error.
+
+        Returns
+        -------
+        This wrapper, calibrated.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyRegressor
+        >>> fitted = DummyRegressor().fit([[0]], [10])
+        >>> model = ConformalRegressor(fitted, score="normalised")
+        >>> model.calibrate([[0], [1]], [12, 4], difficulty=[1, 2]).scores_.tolist()
+        [2.0, 3.0]
+        """
+        check_levels(self.alpha)
         check_row_order(X, y, difficulty)
-        self.scores_ = regression_scores(
-            self.predict(X), y, score=self.score, difficulty=difficulty
-        )
-        self._scored_with = self.estimator, self.score
+        score = vars(self)["score"]
+        self.scores_ = regression_scores(self.predict(X), y, score=score, difficulty=difficulty)
+        self._scored_with = self.estimator, score
         return self
 
     def predict_interval(
         self, X: Any, alpha: Levels | None = None, *, difficulty: ArrayLike | None = None
     ) -> Floats:
-        """Lower and upper bounds, (n, 2); several alphas stack."""
+        """Return an interval for each new row, by the rule of `regression_intervals`.
+
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+        alpha : float or list of floats, optional
+            Levels to use in place of the wrapper's, with no new calibration.
+        difficulty : array, only with "normalised"
+            A positive number for each row, such as a prediction of the size of its error.
+
+        Returns
+        -------
+        array (m, 2), or (levels, m, 2) for several alphas
+            The lower and upper bounds. With too few scores they are infinite, with a warning.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyRegressor
+        >>> fitted = DummyRegressor().fit([[0]], [10])
+        >>> model = ConformalRegressor(fitted).calibrate([[0]] * 19, range(11, 30))
+        >>> model.predict_interval([[0]], alpha=[0.1, 0.5]).tolist()
+        [[[-8.0, 28.0]], [[0.0, 20.0]]]
+        """
         self._check_calibrated()
         check_row_order(X, difficulty)
         levels = self.alpha if alpha is None else alpha
@@ -189,117 +386,3 @@ class ConformalRegressor(_SplitWrapper):
         return regression_intervals(
             model.predict(X), self.scores_, levels, score=score, difficulty=difficulty
         )
-
-
-class CrossConformalRegressor(RegressorMixin, BaseEstimator):
-    """Intervals that use every row both to train and to calibrate.
-
-    `cv` is a number of shuffled folds (CV+), "jackknife", "bootstrap", a scikit-learn splitter or
-    a list of (train, held-out) rows. `method` and `aggregation` are as in
-    `cross_conformal_intervals`. Coverage is usually near 1 - alpha; the jackknife+ guarantees
-    1 - 2 alpha, and CV+ that less a term of at most sqrt(2 / n).
-    """
-
-    def __init__(
-        self,
-        estimator: Any,
-        cv: Any = 5,
-        alpha: Levels = 0.1,
-        *,
-        method: str = "plus",
-        aggregation: str = "mean",
-        n_jobs: int | None = None,
-        seed: int | None = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.cv = cv
-        self.alpha = alpha
-        self.method = method
-        self.aggregation = aggregation
-        self.n_jobs = n_jobs
-        self.seed = seed
-
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> CrossConformalRegressor:
-        """Fit a copy of the estimator on each split and score the rows it held out."""
-        _check_levels(self.alpha)
-        check_choice("method", self.method, METHODS)
-        check_choice("aggregation", self.aggregation, AGGREGATIONS)
-        check_row_order(X, y, groups)
-        if groups is not None and (missing := np.asarray(pd.isna(np.asarray(groups)))).any():
-            raise ValueError(f"row {missing.argmax()} has no group: it is NaN or None")
-        X, targets, groups = indexable(X, as_vector(y, "y"), groups)
-        # One lazy pass: an unseeded splitter differs each time, and n splits are n x n numbers.
-        fits = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fit_split)(clone(self.estimator), X, targets, train, held_out)
-            for train, held_out in self._splitter(groups is not None).split(X, targets, groups)
-        )
-        if not fits:
-            raise ValueError("cv gave no splits")
-        estimators, rows, predictions = zip(*fits, strict=True)
-        models = pack_by_row(len(targets), rows, range(len(fits)), np.int32)
-        values = pack_by_row(len(targets), rows, predictions, np.float64)
-        out_of_sample = aggregate(values, models >= 0, self.aggregation)
-        self._residuals = Residuals.of(out_of_sample, targets, models, self.aggregation)
-        self.estimators_, self.scores_ = list(estimators), np.abs(targets - out_of_sample)
-        return self
-
-    def predict(self, X: Any) -> Floats:
-        """The mean or median prediction of all the fitted copies."""
-        check_is_fitted(self)
-        middle = np.mean if self._residuals.aggregation == "mean" else np.median
-        return np.concatenate([middle(block, axis=1) for block in self._predictions(X)])
-
-    def predict_interval(self, X: Any, alpha: Levels | None = None) -> Floats:
-        """Lower and upper bounds, (n, 2); several alphas stack."""
-        check_is_fitted(self)
-        levels = self.alpha if alpha is None else alpha
-        ranks = self._residuals.ranks(levels)
-        parts = [self._residuals.intervals(p, ranks, self.method) for p in self._predictions(X)]
-        intervals = np.concatenate(parts, axis=1)
-        return intervals if np.ndim(levels) else intervals[0]
-
-    def _predictions(self, X: Any) -> Iterator[Floats]:
-        """Every model's predictions, for as many rows at a time as fit in one reused buffer."""
-        (X,) = indexable(X)
-        n = X.shape[0] if hasattr(X, "shape") else len(X)
-        if n == 0:
-            raise ValueError("X has no rows")
-        step = min(n, max(1, _PREDICTIONS_AT_ONCE // len(self.estimators_)))
-        buffer = np.empty((step, len(self.estimators_)))
-        for start in range(0, n, step):
-            rows = np.arange(start, min(start + step, n))
-            part = X if step == n else _safe_indexing(X, rows)
-            for column, model in enumerate(self.estimators_):
-                buffer[: len(rows), column] = np.asarray(model.predict(part)).reshape(len(rows))
-            yield buffer[: len(rows)]
-
-    def _splitter(self, grouped: bool) -> Any:
-        if isinstance(self.cv, int | np.integer):
-            folds = int(self.cv)
-            return (
-                GroupKFold(folds) if grouped else KFold(folds, shuffle=True, random_state=self.seed)
-            )
-        if not isinstance(self.cv, str):
-            return check_cv(self.cv)
-        check_choice("a named cv", self.cv, ("jackknife", "bootstrap"))
-        if self.cv == "bootstrap":
-            return Bootstrap(seed=self.seed)
-        return LeaveOneGroupOut() if grouped else LeaveOneOut()
-
-
-def _fit_split(
-    model: Any, X: Any, y: Floats, train: Indices, held_out: Indices
-) -> tuple[Any, Indices, Floats]:
-    """The fitted model, the rows it held out, and its predictions of them."""
-    everything = np.arange(len(y))  # indexing it turns masks into row numbers
-    train_rows, rows = everything[train], np.unique(everything[held_out])
-    if np.isin(rows, train_rows).any():
-        raise ValueError("cv gave a split that trains on rows it holds out")
-    model.fit(_safe_indexing(X, train_rows), y[train_rows])
-    predictions = model.predict(_safe_indexing(X, rows)) if len(rows) else []
-    return model, rows, as_vector(predictions, "held-out predictions", len(rows))
-
-
-def _check_levels(alpha: Levels) -> None:
-    for level in as_levels(alpha):
-        check_alpha(level)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cp4gen.conformal.rank import cases_needed, conformal_quantile, conformal_rank
+from cp4gen.conformal.rank import cases_needed, check_alpha, conformal_quantile, conformal_rank
 from cp4gen.core.checks import as_floats
 
 Floats = NDArray[np.float64]
@@ -24,11 +24,26 @@ def regression_scores(
     score: str = "absolute",
     difficulty: ArrayLike | None = None,
 ) -> Floats:
-    """The score of each calibration row, shape (n,).
+    """Score calibration rows by the errors of their point predictions.
 
-    For a prediction p: "absolute" is |y - p|, "normalised" is |y - p| / difficulty, and "gamma"
-    is the signed (y - p) / p, for positive y and p.
+    Parameters
+    ----------
+    predictions : array (n,)
+        The predictions p of a model that was not trained on these rows.
+    y : array (n,)
+        The true targets.
+    score : "absolute", "normalised" or "gamma"
+        |y - p|; |y - p| / difficulty; or the signed (y - p) / p, for positive y and p.
+    difficulty : array, only with "normalised"
+        A positive number for each row, such as a prediction of the size of its error.
 
+    Returns
+    -------
+    array (n,)
+        The scores, for `regression_intervals`.
+
+    Examples
+    --------
     >>> regression_scores([10, 20], [12, 15]).tolist()
     [2.0, 5.0]
     >>> regression_scores([10, 20], [12, 15], score="gamma").tolist()
@@ -57,12 +72,32 @@ def regression_intervals(
     score: str = "absolute",
     difficulty: ArrayLike | None = None,
 ) -> Floats:
-    """Intervals around new predictions, shape (m, 2), or (levels, m, 2) for several alphas.
+    """Return split conformal intervals around new predictions p.
 
-    `scores` come from `regression_scores` with the same `score`. With q their conformal quantile
-    the interval is p +- q, or p +- q * difficulty. For "gamma" it is p (1 + q_low) to
-    p (1 + q_high), each side missing with probability at most alpha / 2.
+    With q the `conformal_quantile` of the scores, the interval is p +- q, or p +- q * difficulty.
+    For "gamma" it is p (1 + q_low) to p (1 + q_high), and each side misses with probability at
+    most alpha / 2.
 
+    Parameters
+    ----------
+    predictions : array (m,)
+        The model's predictions of the new rows.
+    scores : array (n,)
+        From `regression_scores`.
+    alpha : float or list of floats
+        The chance of a miss; 0.1 asks for 90% coverage.
+    score : "absolute", "normalised" or "gamma"
+        The one that `regression_scores` was given.
+    difficulty : array, only with "normalised"
+        A positive number for each row, such as a prediction of the size of its error.
+
+    Returns
+    -------
+    array (m, 2), or (levels, m, 2) for several alphas
+        The lower and upper bounds. With too few scores they are infinite, with a warning.
+
+    Examples
+    --------
     >>> regression_intervals([100], range(1, 20), alpha=0.1).tolist()
     [[82.0, 118.0]]
     """
@@ -78,7 +113,7 @@ def regression_intervals(
         # One signed score cannot be rounded towards both ends, so the ends move out instead.
         limits += 4 * np.finfo(float).eps * (1 + np.abs(limits)) * [-1, 1]
     elif values.min() < 0:
-        raise ValueError(f"{score} scores cannot be negative; for gamma scores pass score='gamma'")
+        raise ValueError(f'{score} scores cannot be negative; gamma scores need `score="gamma"`')
     else:
         limits = np.outer(conformal_quantile(values, as_levels(alpha)), [-1, 1])
     intervals = centers[:, None] + scale * limits[:, None, :]
@@ -94,7 +129,7 @@ def _two_sided(ordered: Floats, alpha: float) -> tuple[float, float]:
         needed = 2 * cases_needed(alpha)
         needed += needed + 1 - conformal_rank(needed, alpha) < 2
         warnings.warn(
-            f"the intervals are infinite: the gamma score at alpha={alpha:g} needs {needed} "
+            f"the intervals are infinite: the gamma score at `alpha={alpha:g}` needs {needed} "
             f"calibration rows and has {n}",
             stacklevel=3,
         )
@@ -107,10 +142,10 @@ def _scale(centers: Floats, score: str, difficulty: ArrayLike | None) -> Floats:
     check_choice("score", score, SCORES)
     if score == "normalised":
         if difficulty is None:
-            raise ValueError("score='normalised' needs difficulty=, a positive number for each row")
+            raise ValueError('`score="normalised"` needs `difficulty`, a positive number per row')
         return _positive(as_vector(difficulty, "difficulty", len(centers)), "difficulty", score)
     if difficulty is not None:
-        raise ValueError(f"difficulty is only used with score='normalised', not {score!r}")
+        raise ValueError(f'`difficulty` is only used with `score="normalised"`, not {score!r}')
     return _positive(centers, "predictions", score) if score == "gamma" else np.ones(len(centers))
 
 
@@ -135,8 +170,14 @@ def as_vector(values: ArrayLike, name: str, length: int | None = None) -> Floats
 def as_levels(alpha: Levels) -> list[float]:
     """One alpha or several, as a list."""
     if np.ndim(alpha) > 1 or np.size(alpha) == 0:
-        raise ValueError("alpha must be one level or a list of levels")
+        raise ValueError("`alpha` must be one level or a list of levels")
     return list(np.atleast_1d(alpha))
+
+
+def check_levels(alpha: Levels) -> None:
+    """Refuse a bad alpha before any work is done."""
+    for level in as_levels(alpha):
+        check_alpha(level)
 
 
 def check_finite(values: Floats, name: str) -> None:
@@ -150,7 +191,7 @@ def check_finite(values: Floats, name: str) -> None:
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     """Refuse a setting that is not one of `choices`."""
     if value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 def check_row_order(*inputs: object) -> None:
