@@ -19,25 +19,17 @@ from cp4gen.commands.console import (
     run_command,
     show_progress,
 )
-from cp4gen.conformal.tuning import common_beta
+from cp4gen.commands.methods import methods_for
+from cp4gen.commands.runs import add_data_arguments, settings_from
 from cp4gen.core.cases import Cases
 from cp4gen.core.progress import Progress
 from cp4gen.dataset import EnsembleData, kind_of
-from cp4gen.experiments.results import Record
+from cp4gen.experiments.results import Result
+from cp4gen.experiments.settings import DEFAULT_MEMBERS, ENSEMBLE_SIZES, Settings
 from cp4gen.files.atomic import write_figure, write_text
-from cp4gen.files.tables import format_table
-from cp4gen.main import (
-    DEFAULT_MEMBERS,
-    ENSEMBLE_SIZES,
-    Settings,
-    add_dataset_arguments,
-    add_shared_arguments,
-    first_members,
-    load_ensembles,
-    methods_for,
-    run_experiment,
-    settings_from,
-)
+from cp4gen.files.tables import Cells, format_table
+from cp4gen.main import first_members, load_ensembles, predictor_for, run_experiment
+from cp4gen.mixtures.fits import common_beta
 from cp4gen.mixtures.mixture import Fit, fit_mixtures
 from cp4gen.reports.gallery import METHOD_COLORS
 
@@ -65,34 +57,32 @@ class CP4GenByEM(CP4Gen):
         return [EMFit(fit.k, beta, self.seed) if fit.k < tuning.members else fit for fit in fits]
 
 
-def study_k(settings: Settings, data: EnsembleData, progress: Progress) -> list[Record]:
-    return _sweep("CP4Gen", run_experiment(settings, data, progress).record)
+def study_k(settings: Settings, data: EnsembleData, progress: Progress) -> list[Cells]:
+    return _sweep("CP4Gen", run_experiment(settings, data, progress).result)
 
 
-def study_ensemble(settings: Settings, data: EnsembleData, progress: Progress) -> list[Record]:
+def study_ensemble(settings: Settings, data: EnsembleData, progress: Progress) -> list[Cells]:
     """Run every method on the first members of the same ensembles."""
     methods = methods_for(data.test)
-    sizes = [size for size in ENSEMBLE_SIZES if size < settings.n_ens] + [settings.n_ens]
-    rows: list[Record] = []
+    sizes = [size for size in ENSEMBLE_SIZES if size < data.test.members] + [data.test.members]
+    rows: list[Cells] = []
     for method in methods:
         for size in sizes:
             progress("ensemble sizes", len(rows), len(methods) * len(sizes))
             run = replace(settings, method=method, n_ens=size)
-            record = run_experiment(run, first_members(data, size)).record
-            rows.append(
-                {"method": method, "members": size, **_measures(record, record["selected"])}
-            )
+            result = run_experiment(run, first_members(data, size)).result
+            rows.append({"method": method, "members": size, **_measures(result, result.selected)})
     return rows
 
 
-def study_em(settings: Settings, data: EnsembleData, progress: Progress) -> list[Record]:
+def study_em(settings: Settings, data: EnsembleData, progress: Progress) -> list[Cells]:
     if data.test.members < 2:
         raise ValueError("K-means and EM need at least 2 members to differ")
-    by_kmeans = settings.predictor()
+    by_kmeans = predictor_for(settings)
     rows = []
     for name, model in (("K-means", by_kmeans), ("EM", CP4GenByEM(**by_kmeans.get_params()))):
         experiment = run_experiment(settings, data, progress, model)
-        for row, fit in zip(_sweep(name, experiment.record), experiment.fits, strict=True):
+        for row, fit in zip(_sweep(name, experiment.result), experiment.fits, strict=True):
             if fit.k < data.test.members:  # K = M is PCP, which fits nothing.
                 rows.append({**row, "fit_microseconds": _fit_microseconds(fit, data.test)})
     return rows
@@ -100,7 +90,7 @@ def study_em(settings: Settings, data: EnsembleData, progress: Progress) -> list
 
 class Study(NamedTuple):
     title: str
-    measure: Callable[[Settings, EnsembleData, Progress], list[Record]]
+    measure: Callable[[Settings, EnsembleData, Progress], list[Cells]]
     x: str
     panels: tuple[str, ...]
 
@@ -114,16 +104,16 @@ STUDIES = {
 }
 
 
-def _measures(record: Record, index: int) -> Record:
-    row = record["rows"][index]
+def _measures(result: Result, index: int) -> Cells:
+    row = result.rows[index]
     names = ("coverage", "volume", "median_volume", "complexity")
-    return {"k": row["k"], **{name: row["test"][name] for name in names}}
+    return {"k": row.k, **{name: getattr(row.test, name) for name in names}}
 
 
-def _sweep(method: str, record: Record) -> list[Record]:
+def _sweep(method: str, result: Result) -> list[Cells]:
     return [
-        {"method": method, **_measures(record, index), "selected": index == record["selected"]}
-        for index in range(len(record["rows"]))
+        {"method": method, **_measures(result, index), "selected": index == result.selected}
+        for index in range(len(result.rows))
     ]
 
 
@@ -133,7 +123,7 @@ def _fit_microseconds(fit: Fit, cases: Cases) -> float:
     )
 
 
-def draw(study: Study, rows: list[Record], title: str, alpha: float) -> Figure:
+def draw(study: Study, rows: list[Cells], title: str, alpha: float) -> Figure:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -170,14 +160,13 @@ def draw(study: Study, rows: list[Record], title: str, alpha: float) -> Figure:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--study", **one_of(STUDIES), required=True)
-    add_dataset_arguments(parser)
+    add_data_arguments(parser)
     add("--json", action="store_true", help="print the rows as JSON")
-    add_shared_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     study, settings = STUDIES[args.study], settings_from(args, method="CP4Gen")
-    if args.study == "ensemble" and args.n_ens is None:
+    if args.study == "ensemble" and args.n_ens is None and settings.n_ens:
         fixed = kind_of(settings.dataset) == "climate"
         largest = DEFAULT_MEMBERS if fixed else args.n_samples or ENSEMBLE_SIZES[-1]
         settings = replace(settings, n_ens=largest)

@@ -17,13 +17,10 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if "__path__" not in globals():
     # In a checkout this file is found as a plain module. A path makes it the package that
@@ -31,30 +28,30 @@ if "__path__" not in globals():
     __path__ = [str(Path(__file__).resolve().parent / folder) for folder in ("", "src/cp4gen")]
 
 from cp4gen.auto.choice import describe, is_tuned, tune, tuning_size
-from cp4gen.conformal.calibration import Calibration, NotCalibratedError
-from cp4gen.conformal.groups import ALL_CASES
-from cp4gen.conformal.online import DEFAULT_STEP, follow_levels
-from cp4gen.conformal.rank import check_alpha, conformal_quantile
-from cp4gen.conformal.tuning import common_beta, holdout_mask, holdout_size, smallest_on_average
+from cp4gen.auto.fit import TunedFit
+from cp4gen.conformal.holdout import holdout_size
+from cp4gen.conformal.predictor import Predictor
+from cp4gen.conformal.rank import conformal_quantile
+from cp4gen.conformal.stored import read_model
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
+from cp4gen.core.sets import Sets
 from cp4gen.dataset import load_dataset
 from cp4gen.files.archive import archive_kind
 from cp4gen.files.atomic import PathLike
-from cp4gen.files.predictors import read_predictor, write_predictor
 from cp4gen.geometry.regions import Regions
 from cp4gen.metrics import evaluate
 from cp4gen.mixtures.fits import (
     KEEP_GRID,
     BallFit,
+    ClusterFit,
+    common_beta,
     cp4gen_fit,
     k_grid,
     members_kept,
     require_confidence,
 )
-from cp4gen.mixtures.mixture import Fit, fit_mixtures, score_cases
-from cp4gen.reading.expected import Expected
-from cp4gen.reading.given import as_cases
+from cp4gen.mixtures.mixture import Fit, Mixture
 from cp4gen.reports.writers import write_regions
 from cp4gen.supervised.bootstrap import Bootstrap
 from cp4gen.supervised.classification import (
@@ -73,186 +70,16 @@ if TYPE_CHECKING:
     from cp4gen.supervised.cross_estimator import CrossConformalRegressor
     from cp4gen.supervised.estimators import ConformalClassifier, ConformalRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "HDPCP", "PCP", "Auto", "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
-    "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Regions",
+    "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Mixture", "Predictor",
+    "Regions", "Sets",
     "aps_prediction_set", "aps_scores", "class_thresholds", "conformal_quantile",
     "cross_conformal_intervals", "evaluate", "lac_scores", "load", "load_dataset", "out_of_sample",
     "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",
     "write_regions",
 ]  # fmt: skip
-
-_Self = TypeVar("_Self", bound="Predictor")
-
-
-@dataclass(kw_only=True, eq=False)
-class Predictor(ABC):
-    """What the methods share; they differ only in how an ensemble becomes a mixture.
-
-    Ensembles are (cases, members, d) and observations (cases, d), or labelled xarray or pandas
-    data, or `Cases`. Every method that takes ensembles also takes the keywords `member_axis`,
-    `groups` (cases,) and `confidence` (cases, members).
-    """
-
-    name: ClassVar[str]
-    alpha: float = 0.1
-
-    def calibrate(self: _Self, ensembles: Any, observations: Any = None, **layout: Any) -> _Self:
-        """Tune on a held-out share if there is anything to tune, and score the other cases."""
-        cases = as_cases(ensembles, observations, **layout)
-        held_out = self.holdout(cases)
-        tuning = cases[held_out]
-        fits = self.candidates(tuning)
-        fit = fits[0] if len(fits) == 1 else smallest_on_average(fits, tuning, self.alpha)
-        self.calibration_ = Calibration(
-            fit=fit,
-            scores=score_cases(fit, cases)[~held_out],
-            groups=None if cases.groups is None else cases.groups[~held_out],
-            tuning_cases=len(tuning),
-            expected=Expected.of(cases),
-            learned=self.learned(fit, tuning),
-        )
-        scores = self.calibration_.by_group
-        scores.warn_if_too_few(list(scores.sorted), self.alpha)
-        return self
-
-    @overload
-    def predict(self, ensembles: Any, *, alpha: float | None = None, **layout: Any) -> Regions: ...
-    @overload
-    def predict(
-        self, ensembles: Any, *, alpha: Sequence[float], **layout: Any
-    ) -> list[Regions]: ...
-    def predict(self, ensembles: Any, *, alpha: Any = None, **layout: Any) -> Any:
-        """Return each case's set, {y : score(y) <= threshold}.
-
-        `alpha` asks for another level, with no new calibration; several give a list of Regions.
-        """
-        cases = self._new_cases(ensembles, None, layout)
-        calibration = self.calibration_
-        groups, running = calibration.groups_of(cases), calibration.levels if alpha is None else {}
-        thresholds = [
-            calibration.by_group.thresholds(groups, len(cases), check_alpha(level), running)
-            for level in np.ravel(self.alpha if alpha is None else alpha).tolist()
-        ]
-        mixture = fit_mixtures(calibration.fit, cases)
-        regions = [Regions(mixture, at, cases.labels, cases.coordinates) for at in thresholds]
-        return regions if np.ndim(alpha) else regions[0]
-
-    def nonconformity(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
-        """Return each observation's score: the larger, the less it fits its ensemble."""
-        cases = self._new_cases(ensembles, observations, layout)
-        return score_cases(self.calibration_.fit, cases)
-
-    def p_value(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
-        """Return conformal p-values: an observation is inside at level alpha when p > alpha."""
-        cases = self._new_cases(ensembles, observations, layout)
-        calibration = self.calibration_
-        groups = calibration.groups_of(cases)
-        return calibration.by_group.p_values(score_cases(calibration.fit, cases), groups)
-
-    def track(
-        self, ensembles: Any, observations: Any = None, *, step: float = DEFAULT_STEP, **layout: Any
-    ) -> Regions:
-        """Do as `update`, and return the set that each case got before its observation came."""
-        cases = self._new_cases(ensembles, observations, layout)
-        calibration = self.calibration_
-        mixture = fit_mixtures(calibration.fit, cases)
-        thresholds, levels = follow_levels(
-            calibration.by_group,
-            mixture.score(cases.observed[:, None])[:, 0],
-            calibration.groups_of(cases),
-            calibration.levels,
-            check_alpha(self.alpha),
-            step,
-        )
-        self.calibration_ = replace(calibration, levels=levels)
-        return Regions(mixture, thresholds, cases.labels, cases.coordinates)
-
-    def update(self: _Self, ensembles: Any, observations: Any = None, **options: Any) -> _Self:
-        """Follow drift: for each case in time order, level += step * (alpha - missed).
-
-        `predict` then uses the running level. That promises coverage in the long run, whatever
-        the drift, in place of the finite-sample guarantee.
-        """
-        self.track(ensembles, observations, **options)
-        return self
-
-    @property
-    def calibration_(self) -> Calibration:
-        if "calibration_" not in vars(self):
-            raise NotCalibratedError(f"{self.name} is not calibrated yet: call calibrate first")
-        return vars(self)["calibration_"]
-
-    @calibration_.setter
-    def calibration_(self, calibration: Calibration) -> None:
-        vars(self)["calibration_"] = calibration
-
-    @property
-    def threshold_(self) -> float | dict[str, float]:
-        """The threshold that `predict` uses, or a dict of each group's."""
-        scores, levels = self.calibration_.by_group, self.calibration_.levels
-        each = {
-            name: scores.threshold(name, levels.get(name, self.alpha)) for name in scores.sorted
-        }
-        return each if scores.grouped else each[ALL_CASES]
-
-    @property
-    def scores_(self) -> np.ndarray:
-        """The scores of the calibration cases, less those held out for tuning."""
-        return self.calibration_.scores.copy()
-
-    @property
-    def k_(self) -> int:
-        """The most pieces that a set can have."""
-        return self.calibration_.fit.k
-
-    def save(self, path: PathLike) -> None:
-        """Write the calibrated predictor to one file, which `cp4gen.load` reads."""
-        method = {"name": self.name, **self.get_params()}
-        write_predictor(path, {"method": method, **self.calibration_.sections()})
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return asdict(self)
-
-    def set_params(self: _Self, **parameters: Any) -> _Self:
-        """Change parameters. A new alpha drops the running levels, any other the calibration."""
-        if unknown := parameters.keys() - self.get_params():
-            raise ValueError(f"{self.name} has no parameter {min(unknown)!r}")
-        if parameters.keys() - {"alpha"}:
-            vars(self).pop("calibration_", None)
-        elif parameters.get("alpha", self.alpha) != self.alpha and hasattr(self, "calibration_"):
-            self.calibration_ = replace(self.calibration_, levels={})
-        vars(self).update(parameters)
-        return self
-
-    def holdout(self, cases: Cases) -> np.ndarray:
-        """Mark the cases that tune the score, and so do not calibrate it."""
-        check_alpha(self.alpha)
-        if not len(cases.observed):
-            raise ValueError("there are no cases to calibrate on")
-        seed = check_whole("seed", getattr(self, "seed", 0), least=0)
-        return holdout_mask(cases, self._tuning_size(len(cases)), self.alpha, seed)
-
-    @abstractmethod
-    def candidates(self, tuning: Cases) -> list[Fit]:
-        """Return the fits to choose among; just one when there are no tuning cases."""
-
-    def learned(self, fit: Fit, tuning: Cases) -> dict[str, Any]:
-        """Return what tuning found out about the ensembles."""
-        return {}
-
-    def _tuning_size(self, n: int) -> int:
-        return 0
-
-    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        if layout.get("groups") is not None and self.calibration_.groups is None:
-            raise ValueError("the predictor was calibrated without groups, so it cannot use them")
-        cases = as_cases(ensembles, observations, **layout)
-        is_known = cases.observations is not None or layout.get("member_axis") is not None
-        return self.calibration_.expected.conform(
-            cases, axis_is_known=is_known or bool(cases.labels)
-        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -263,16 +90,33 @@ class CP4Gen(Predictor):
 
         score(y) = min of  -log w + (d/2) log 2 pi + (1/2) log|S| + (1/2) (y - mu)' inv(S) (y - mu)
 
-    k="auto" takes the K with the smallest mean volume on a held-out quarter of the cases, or 1
-    when there are fewer than 80. beta defaults to a thousandth of the ensembles' spread.
+    Parameters
+    ----------
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+    k : int or "auto"
+        "auto" takes the K with the smallest mean volume on a held-out quarter of the cases, or 1
+        when there are fewer than 80.
+    beta : float, optional
+        The least width of a cluster; by default a thousandth of the ensembles' spread.
+    seed : int
+        For the held-out cases and K-means.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> draws = np.random.default_rng(0).normal(size=(400, 21, 2))
+    >>> ensembles, observations = draws[:, 1:], draws[:, 0]
+    >>> model = CP4Gen(k=2).calibrate(ensembles[:300], observations[:300])
+    >>> model.predict(ensembles[300:])
+    Regions(100 cases, d=2, up to 2 pieces)
     """
 
-    name: ClassVar[str] = "CP4Gen"
     k: int | str = "auto"
     beta: float | None = None
     seed: int = 0
 
-    def _tuning_size(self, n: int) -> int:
+    def tuning_size(self, n: int) -> int:
         return holdout_size(n, self.alpha) if self.k == "auto" else 0
 
     def candidates(self, tuning: Cases) -> list[Fit]:
@@ -290,10 +134,22 @@ class CP4Gen(Predictor):
 class PCP(Predictor):
     """Equal balls around the members (Wang et al., 2022): CP4Gen with K = M.
 
-    beta changes the scores and not the sets; with none, a score is half a squared distance.
+    Parameters
+    ----------
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+    beta : float, optional
+        It changes the scores and not the sets; with none, a score is half a squared distance.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> draws = np.random.default_rng(0).normal(size=(400, 21, 2))
+    >>> ensembles, observations = draws[:, 1:], draws[:, 0]
+    >>> PCP().calibrate(ensembles[:300], observations[:300]).predict(ensembles[300:])
+    Regions(100 cases, d=2, up to 20 pieces)
     """
 
-    name: ClassVar[str] = "PCP"
     beta: float | None = None
 
     def candidates(self, tuning: Cases) -> list[Fit]:
@@ -304,7 +160,27 @@ class PCP(Predictor):
 class HDPCP(Predictor):
     """PCP on the share `keep` of the members with the highest `confidence`.
 
-    keep="auto" picks among 1, 0.95, 0.6, 0.5 and 0.3 as CP4Gen picks K.
+    Parameters
+    ----------
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+    keep : float or "auto"
+        "auto" picks among 1, 0.95, 0.6, 0.5 and 0.3 as CP4Gen picks K.
+    beta : float, optional
+        As for `PCP`.
+    seed : int
+        For the held-out cases.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> draws = np.random.default_rng(0).normal(size=(400, 21, 2))
+    >>> ensembles, observations = draws[:, 1:], draws[:, 0]
+    >>> density = -(ensembles**2).sum(axis=2)
+    >>> model = HDPCP(keep=0.5)
+    >>> model = model.calibrate(ensembles[:300], observations[:300], confidence=density[:300])
+    >>> model.predict(ensembles[300:], confidence=density[300:])
+    Regions(100 cases, d=2, up to 10 pieces)
     """
 
     name: ClassVar[str] = "HD-PCP"
@@ -312,7 +188,7 @@ class HDPCP(Predictor):
     beta: float | None = None
     seed: int = 0
 
-    def _tuning_size(self, n: int) -> int:
+    def tuning_size(self, n: int) -> int:
         return holdout_size(n, self.alpha) if self.keep == "auto" else 0
 
     def candidates(self, tuning: Cases) -> list[Fit]:
@@ -330,11 +206,37 @@ class HDPCP(Predictor):
 class Auto(Predictor):
     """The recommended method: learns the ensemble's bias, spread, shape and K on a held-out share.
 
-    By default no set is empty and uncertain cases get wide sets. objective="mean_volume"
-    minimises the mean volume instead. `max_components` caps the ellipsoids in a set.
+    `calibrate(ensembles, observations)` takes past ensembles (cases, members, d) and what then
+    happened (cases, d); it tunes on about half and calibrates on the rest, so it wants a hundred
+    cases or more. `predict(ensembles)` then returns `Regions`, unions of ellipsoids that hold a
+    new case's observation with probability at least 1 - alpha, if it is like the past ones.
+
+    Parameters
+    ----------
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+    objective : "log_volume" or "mean_volume"
+        By default the typical volume is minimised: no set is empty, and uncertain cases get wide
+        sets. "mean_volume" minimises the mean, which may give up the hardest cases.
+    max_components : int, optional
+        The most ellipsoids in a set.
+    seed : int
+        For the held-out cases and K-means.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> draws = np.random.default_rng(0).normal(size=(400, 21, 2))
+    >>> ensembles, observations = draws[:, 1:], draws[:, 0]
+    >>> model = Auto(alpha=0.1).calibrate(ensembles[:300] + 5, observations[:300])
+    >>> np.round(model.learned_["bias"]).tolist()
+    [5.0, 5.0]
+    >>> regions = model.predict(ensembles[300:] + 5)
+    >>> bool(regions.contains(observations[300:]).mean() > 0.8)
+    True
+    >>> lower, upper = regions.bounds()  # each (100, 2)
     """
 
-    name: ClassVar[str] = "Auto"
     objective: str = "log_volume"
     max_components: int | None = None
     seed: int = 0
@@ -344,7 +246,7 @@ class Auto(Predictor):
         """The bias, the spread and K that were learned; "summary" says it in words."""
         return self.calibration_.learned
 
-    def _tuning_size(self, n: int) -> int:
+    def tuning_size(self, n: int) -> int:
         return tuning_size(n, self.alpha, self.objective)
 
     def candidates(self, tuning: Cases) -> list[Fit]:
@@ -363,17 +265,34 @@ class Auto(Predictor):
 METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto)}
 
 
-def load(path: PathLike) -> Predictor | FlowMatching:
-    """Read a predictor or a generator that `save` wrote. No code in the file is run."""
+_STORED = {kind.__name__: kind for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit)}
+
+
+def load(path: PathLike) -> Any:
+    """Read a predictor or a generator that `save` wrote, in this release or an earlier one.
+
+    No code in the file is run, and nothing that it names is imported: import the module of a
+    predictor of your own first.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    The calibrated `Predictor`, or the trained `FlowMatching`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> draws = np.random.default_rng(0).normal(size=(100, 11, 2))
+    >>> CP4Gen(k=2).calibrate(draws[:, 1:], draws[:, 0]).save("model.npz")
+    >>> load("model.npz")
+    CP4Gen(alpha=0.1, k=2, beta=None, seed=0)
+    """
     if archive_kind(path) == "generator":
         return __getattr__("FlowMatching").load(path)
-    try:
-        sections = read_predictor(path)
-        model = METHODS[sections["method"].pop("name")](**sections["method"])
-        model.calibration_ = Calibration.from_sections(sections)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: it has a missing or unknown part, {error}") from error
-    return model
+    return read_model(path, Predictor, _STORED)
 
 
 def _check_beta(beta: float | None) -> float | None:

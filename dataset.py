@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import glob
+import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, ClassVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cp4gen.conformal.splits import split_cases
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.limits import MAX_VALUES, check_shape
+from cp4gen.core.text import label_text
 from cp4gen.experiments.datasets.downloads import DataPath, find_file, open_file
 from cp4gen.experiments.datasets.paper_tables import (
     Columns,
@@ -37,6 +41,7 @@ from cp4gen.experiments.datasets.simulated import (
     s_curve,
     spiral,
 )
+from cp4gen.files.digest import digest
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -198,7 +203,7 @@ DATASETS: dict[str, Climate | Lorenz | Synthetic | Tabular] = {
 
 
 def dataset_name(name: str | os.PathLike[str]) -> str:
-    """The registry's spelling of `name`, or the path if it names a table file.
+    """The registry's spelling of `name`, or the path if it names a user's files.
 
     >>> dataset_name("25_gaussians"), dataset_name("Precip-2-N")
     ('25-Gaussians', 'precip_2n')
@@ -208,22 +213,24 @@ def dataset_name(name: str | os.PathLike[str]) -> str:
         if _plain(known) == _plain(text):
             return known
     path = Path(text).expanduser()
-    if path.is_file():
+    if path.exists() or (set("*?[") & set(text) and glob.glob(str(path))):  # noqa: PTH207
         return str(path)
     if path.suffix or len(path.parts) > 1:
         raise FileNotFoundError(f"there is no file {text}")
     raise ValueError(
-        f"unknown dataset {text!r}; give the path of a table, or one of {', '.join(DATASETS)}"
+        f"unknown dataset {text!r}; give the path of a file, or one of {', '.join(DATASETS)}"
     )
 
 
-def kind_of(dataset: str) -> str:
-    """Return the registry's kind of a dataset; a user's own table is "tabular"."""
-    return DATASETS[dataset].kind if dataset in DATASETS else "tabular"
+def kind_of(dataset: str, target: Sequence[str] | None = None) -> str:
+    """Return the registry's kind; a user's file is "tabular" with a target, else "ensembles"."""
+    if dataset in DATASETS:
+        return DATASETS[dataset].kind
+    return "tabular" if target else "ensembles"
 
 
-def is_trained(dataset: str) -> bool:
-    return kind_of(dataset) in ("synthetic", "tabular")
+def is_trained(dataset: str, target: Sequence[str] | None = None) -> bool:
+    return kind_of(dataset, target) in ("synthetic", "tabular")
 
 
 def is_available(name: str, data_path: DataPath = None) -> bool:
@@ -238,23 +245,59 @@ def load_dataset(
     target: str | Sequence[str] | None = None,
     *,
     members: int = 30,
+    **reading: Any,
 ) -> EnsembleData | TableData:
-    """Load a dataset of the registry, or the table at the path `name` to predict `target`.
+    """Load a dataset of the registry, or a file of your own, split for an experiment.
 
-    Files are looked for in `data_path` (by default $CP4GEN_DATA, then data/ or the user's cache)
-    and downloaded if they are missing. `members` is the size of the ensembles that `lorenz63`
-    simulates; the climate ensembles always have 30.
+    Parameters
+    ----------
+    name : str or path
+        A name such as "lorenz63", "precip_2" or "bike"; a table; or files of ensembles.
+    data_path : str or path, optional
+        Where the registry's files are, or are downloaded to: by default $CP4GEN_DATA, then data/
+        in a checkout, then the user's cache.
+    target : str or list of str, optional
+        The columns to predict, in a table of your own.
+    members : int
+        The size of the ensembles that "lorenz63" simulates.
+    **reading
+        Keywords of `read_ensembles`, for files of ensembles.
 
+    Returns
+    -------
+    For ensembles, `calibration` and `test` as `Cases`. For a table, `train`, `calibration` and
+    `test`, each with features `x` and responses `y`.
+
+    Examples
+    --------
     >>> load_dataset("moon").train.x.shape
     (3000, 1)
     """
     name = dataset_name(name)
     targets = [target] if isinstance(target, str) else list(target or ())
+    if kind_of(name, targets) == "ensembles":
+        return _own_ensembles(name, reading)
+    if reading:
+        raise ValueError(f"`{min(reading)}` is for a file of ensembles, not {name}")
     if name not in DATASETS:
         return _own_table(Path(name), targets)
     if targets:
-        raise ValueError(f"--target is for a table of your own; {name} has a fixed response")
+        raise ValueError(f"`target` is for a table of your own; {name} has a fixed response")
     return DATASETS[name].load(name, data_path, members)
+
+
+def fingerprint_of(data: EnsembleData | TableData) -> str:
+    """Return a short name for all that a run takes from its data."""
+    if isinstance(data, TableData):
+        splits = (data.train, data.calibration, data.test)
+        return digest(*(array for rows in splits for array in (rows.x, rows.y)))
+    parts: list[Any] = []
+    for cases in (data.calibration, data.test):
+        parts += [cases.ensembles, cases.observed]
+        parts += [cases.confidence] * (cases.confidence is not None)
+        named = (*cases.labels.values(), cases.groups, cases.known)
+        parts += [label_text(column) for column in named if column is not None]
+    return digest(*parts)
 
 
 def _plain(name: str) -> str:
@@ -267,6 +310,22 @@ def _cases(ensembles: Array, draws: Array, coordinates: tuple[str, ...]) -> Case
 
 def _split(rows: NDArray[np.int_]) -> list[NDArray[np.int_]]:
     return np.split(rows, [len(rows) * 3 // 5, len(rows) * 4 // 5])
+
+
+def _own_ensembles(name: str, reading: dict[str, Any]) -> EnsembleData:
+    from cp4gen.reading.ensemble_files import read_ensembles
+
+    try:
+        cases = read_ensembles(name, **reading)
+    except ValueError as error:
+        if Path(name).suffix.lower() in (".npz", ".npy", ".nc"):
+            raise
+        advice = "if it is a table of features, name the columns to predict with `target`"
+        raise ValueError(f"{error}; or, {advice}") from error
+    for remark in cases.notes:
+        logging.getLogger("cp4gen").info(remark)
+    ((past, new),), _ = split_cases(cases, None, count=1, seed=0)
+    return EnsembleData(Path(name).name, cases[past], cases[new])
 
 
 def _own_table(path: Path, targets: list[str]) -> TableData:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import Cases, checked_cases
 from cp4gen.core.extras import require
 from cp4gen.core.limits import check_shape
 from cp4gen.core.progress import Progress
@@ -24,6 +24,7 @@ from cp4gen.experiments.generator_weights import (
     query_rows,
     training_rows,
 )
+from cp4gen.experiments.own_code import draw_members
 from cp4gen.files.archive import read_archive, write_archive
 from cp4gen.files.atomic import PathLike
 from cp4gen.selected_configs import GeneratorSettings, Recipe, choose_recipe, with_paper_training
@@ -285,9 +286,20 @@ def generate_ensembles(
                 weights = _cached_weights(x, y, recipe, settings, entry, progress)
                 drawn = _sample(queries, weights, recipe, settings, progress)
                 entry.write(part, {"ensembles": drawn[0], "confidence": drawn[1]})
+    return _ensemble_data(table, *drawn)
+
+
+def own_ensembles(table: TableData, generator: Any, members: int) -> EnsembleData:
+    """Return the same from a user's generator, which is trained afresh: its code may change."""
+    queries = np.concatenate([table.calibration.x, table.test.x])
+    drawn = draw_members(generator, table.train.x, table.train.y, queries, members)
+    return _ensemble_data(table, *drawn)
+
+
+def _ensemble_data(table: TableData, ensembles: np.ndarray, confidence: Any) -> EnsembleData:
     observations = np.concatenate([table.calibration.y, table.test.y])
-    cases = Cases(drawn[0], observations, confidence=drawn[1], coordinates=table.targets)
-    split = len(table.calibration.x)
+    cases = Cases(ensembles, observations, confidence=confidence, coordinates=table.targets)
+    cases, split = checked_cases(cases), len(table.calibration.x)
     return EnsembleData(table.name, cases[:split], cases[split:], x_test=table.test.x)
 
 

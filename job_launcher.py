@@ -6,17 +6,28 @@ import shutil
 import signal
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 from cp4gen import METHODS
 from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
+from cp4gen.commands.methods import parameters_of
+from cp4gen.commands.runs import add_run_arguments, flags_of, settings_from
 from cp4gen.core.chunks import thread_count
-from cp4gen.dataset import DATASETS, dataset_name, is_available, is_trained
+from cp4gen.core.records import plain
+from cp4gen.dataset import (
+    DATASETS,
+    EnsembleData,
+    dataset_name,
+    fingerprint_of,
+    is_available,
+    is_trained,
+    kind_of,
+)
 from cp4gen.experiments.datasets.downloads import data_folder, download, find_file
 from cp4gen.experiments.launching.jobs import (
     STATES,
@@ -28,16 +39,10 @@ from cp4gen.experiments.launching.jobs import (
 )
 from cp4gen.experiments.launching.local_pool import run_locally
 from cp4gen.experiments.launching.slurm import submit_array
-from cp4gen.experiments.results import read_results, write_plan
-from cp4gen.main import (
-    ENSEMBLE_SIZES,
-    GENERATOR_OVERRIDES,
-    Settings,
-    add_shared_arguments,
-    is_done,
-    settings_from,
-)
-from cp4gen.selected_configs import GeneratorSettings
+from cp4gen.experiments.own_code import own_class, source_digest
+from cp4gen.experiments.results import is_done, read_results, write_plan
+from cp4gen.experiments.settings import ENSEMBLE_SIZES, METHOD_OPTIONS, Settings
+from cp4gen.main import generator_for, load_data, predictor_for
 
 
 @dataclass(frozen=True)
@@ -94,43 +99,124 @@ GRIDS = {
 }
 
 
-def build_grid(args: argparse.Namespace) -> list[Settings]:
-    """Datasets x methods x ensemble sizes x seeds; HD-PCP only where members have a confidence."""
-    given = {name: getattr(args, name) for name in (*GENERATOR_OVERRIDES, "device")}
-    # Refuse a bad value once, here, and not in every job.
-    GeneratorSettings(**{name: value for name, value in given.items() if value is not None})
-    sizes, n_samples = args.n_ens or [None], args.n_samples
-    if args.grid == "ensemble_size":
-        sizes = args.n_ens or [size for size in ENSEMBLE_SIZES if size <= (n_samples or size)]
-        sizes = sizes or [n_samples]
-        if n_samples is None:  # one cached ensemble serves every size
-            n_samples = max(*sizes, *ENSEMBLE_SIZES)
-    cells = product(args.seeds, _datasets(args), args.methods, sizes)
-    grid = [
-        settings_from(args, dataset=name, method=method, seed=seed, n_ens=size, n_samples=n_samples)
-        for seed, name, method, size in cells
-        if method != "HD-PCP" or is_trained(name)
-    ]
-    if not grid:
-        raise ValueError("the grid is empty; note that HD-PCP needs a dataset with a generator")
-    return list(dict.fromkeys(grid))
+class Grid:
+    """The runs that a launch's flags ask for, and their jobs."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.is_given = bool(args.grid or args.dataset)
+        self._data: dict[Settings, tuple[str, bool]] = {}
+
+    @cached_property
+    def runs(self) -> list[Settings]:
+        """Every combination of the flags' values, each flag only where it has a use."""
+        args = self.args
+        if not self.is_given:
+            return _planned(args.output_saving_path)
+        sizes, n_samples = args.n_ens or [None], args.n_samples
+        if args.grid == "ensemble_size":
+            sizes = args.n_ens or [size for size in ENSEMBLE_SIZES if size <= (n_samples or size)]
+            sizes = sizes or [n_samples]
+            if n_samples is None:  # one cached ensemble serves every size
+                n_samples = max(*sizes, *ENSEMBLE_SIZES)
+        seeds, alphas = (
+            each if isinstance(each, list) else [each] for each in (args.seed, args.alpha)
+        )
+        cells = product(seeds, list(_sources(args)), list(_methods(args)), sizes, alphas)
+        runs = [
+            settings_from(
+                args, seed=seed, **source, **method, n_ens=size, n_samples=n_samples, alpha=alpha
+            )
+            for seed, source, method, size, alpha in cells
+        ]
+        for run in runs:  # Refuse a bad value once, here, and not in every job.
+            predictor_for(run)
+            generator_for(run, args.device)
+        runs = [run for run in runs if run.method != "HD-PCP" or self._has_confidence(run)]
+        if not runs:
+            raise ValueError("the grid is empty; note that HD-PCP needs members with a confidence")
+        return list(dict.fromkeys(runs))
+
+    def job(self, run: Settings) -> Job:
+        """The job for one run. Only a user's own files and modules depend on its folder."""
+        args, output = self.args, Path(self.args.output_saving_path).absolute()
+        # main.py lies beside this file both in a checkout and when installed.
+        command = [sys.executable, str(Path(__file__).absolute().with_name("main.py"))]
+        command += [*flags_of(run), "--output_saving_path", str(output)]
+        if _files(run.dataset):
+            command += ["--data_path", str(data_folder(args.data_path).absolute())]
+        generator = None
+        if is_trained(run.dataset, run.target):
+            # A user's generator is not cached, so no job waits for another's.
+            generator = run.name if run.generator else f"{run.dataset} {run.seed}"
+            command += ["--model_path", str(Path(args.model_path).absolute())]
+            command += ["--device", args.device] if args.device else []
+        # A plan is a file, and nothing that a file names is imported.
+        source = source_digest(run.method, run.generator) if self.is_given else None
+        fingerprint = self._fingerprint(run)
+        finished = partial(is_done, run, output, fingerprint, source)
+        inputs = " ".join(filter(None, (fingerprint, source)))
+        return Job(run.name, tuple(command), output / "jobs", finished, generator, inputs)
+
+    def _fingerprint(self, run: Settings) -> str | None:
+        """That of the run's data as it is now; None if it is simulated, or is not here to check."""
+        if run.dataset in DATASETS and not (
+            _files(run.dataset) and is_available(run.dataset, self.args.data_path)
+        ):
+            return None
+        try:
+            return self._loaded(run)[0]
+        except (ValueError, OSError) as error:
+            if self.is_given and run.dataset not in DATASETS:
+                raise
+            # A damaged file of the paper's fails in its own jobs, and stops no others.
+            return None if isinstance(error, FileNotFoundError) else "unreadable"
+
+    def _has_confidence(self, run: Settings) -> bool:
+        if run.generator:
+            return hasattr(own_class(run.generator), "sample_with_confidence")
+        if kind_of(run.dataset, run.target) == "ensembles":
+            return self._loaded(run)[1]
+        return is_trained(run.dataset, run.target)
+
+    def _loaded(self, run: Settings) -> tuple[str, bool]:
+        """The fingerprint of a dataset, and whether its members have a confidence."""
+        source = Settings(run.dataset, target=run.target, reading=run.reading)
+        if source not in self._data:
+            data = load_data(source, self.args.data_path)
+            has_confidence = isinstance(data, EnsembleData) and data.test.confidence is not None
+            self._data[source] = fingerprint_of(data), has_confidence
+        return self._data[source]
 
 
-def make_job(settings: Settings, args: argparse.Namespace) -> Job:
-    """The job for one cell. Its paths are absolute, so its command runs from any folder."""
-    output = Path(args.output_saving_path).absolute()
-    # main.py lies beside this file both in a checkout and when installed.
-    command = [sys.executable, str(Path(__file__).absolute().with_name("main.py"))]
-    command += [*settings.arguments(), "--output_saving_path", str(output)]
-    if DATASETS[settings.dataset].files:
-        command += ["--data_path", str(data_folder(args.data_path).absolute())]
-    generator = None
-    if is_trained(settings.dataset):
-        generator = f"{settings.dataset} {settings.seed}"
-        command += ["--model_path", str(Path(args.model_path).absolute())]
-        command += ["--device", args.device] if args.device else []
-    finished = partial(is_done, settings, output)
-    return Job(settings.name, tuple(command), output / "jobs", finished, generator)
+def _sources(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Yield each dataset with each generator, and with the flags that are for its kind."""
+    names = _datasets(args)
+    own = [name for name in names if name not in DATASETS]
+    trained = [name for name in names if is_trained(name, args.target)]
+    for name in names:
+        # A flag that no dataset can use is left in, to be refused.
+        unused = dict.fromkeys(("target", "reading") if own and name not in own else ())
+        generators = args.generator if name in trained or not trained else None
+        for generator in generators or [None]:
+            yield {"dataset": name, "generator": generator, **unused}
+
+
+def _methods(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Yield each method with each combination of the parameters that it takes."""
+    takes = {method: parameters_of(method) for method in args.method or METHODS}
+    taken = set().union(*takes.values())
+    for method, own in takes.items():
+        values = [
+            (getattr(args, name) if name in own or name not in taken else None) or [None]
+            for name in METHOD_OPTIONS
+        ]
+        for chosen in product(*values):
+            yield {"method": method, **dict(zip(METHOD_OPTIONS, chosen, strict=True))}
+
+
+def _files(dataset: str) -> tuple[str, ...]:
+    return DATASETS[dataset].files if dataset in DATASETS else ()
 
 
 def trainers_first(jobs: Sequence[Job]) -> list[Job]:
@@ -157,9 +243,10 @@ def submit(jobs: Sequence[Job], config: ClusterConfig) -> list[tuple[str, int]]:
 
 
 def _datasets(args: argparse.Namespace) -> list[str]:
-    names = [name for name, entry in DATASETS.items() if entry.kind in GRIDS[args.grid]]
-    chosen = [dataset_name(name) for name in args.datasets or names]
-    if outside := [name for name in chosen if name not in names]:
+    kinds = GRIDS.get(args.grid, ())
+    names = [name for name, entry in DATASETS.items() if entry.kind in kinds]
+    chosen = [dataset_name(name) for name in args.dataset or names]
+    if args.grid and (outside := [name for name in chosen if name in DATASETS.keys() - names]):
         raise ValueError(f"{outside[0]} is not in the {args.grid} grid: {', '.join(names)}")
     if args.no_download:
         absent = [name for name in chosen if not is_available(name, args.data_path)]
@@ -174,7 +261,7 @@ def _datasets(args: argparse.Namespace) -> list[str]:
 def _fetch(dataset: str, data_path: str | None) -> bool:
     """Download here and once: compute nodes are often offline."""
     try:
-        for file in DATASETS[dataset].files:
+        for file in _files(dataset):
             if find_file(file, data_path) is None:
                 download(file, data_folder(data_path))
     except OSError as error:
@@ -205,15 +292,15 @@ def _run_here(jobs: Sequence[Job], workers: int) -> None:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _launch(grid: list[Settings], args: argparse.Namespace, config: ClusterConfig) -> int:
+def _launch(grid: Grid, args: argparse.Namespace, config: ClusterConfig) -> int:
     from filelock import FileLock
 
+    names = dict.fromkeys(run.dataset for run in grid.runs)
     if not args.local and shutil.which("sbatch") is None:
         raise OSError("sbatch was not found; add --local to run on this machine, or --dry_run")
-    write_plan(args.output_saving_path, [asdict(settings) for settings in grid])
-    pending = dict.fromkeys(s.dataset for s in grid if not is_done(s, args.output_saving_path))
-    absent = {name for name in pending if not _fetch(name, args.data_path)}
-    jobs = [make_job(settings, args) for settings in grid if settings.dataset not in absent]
+    absent = {name for name in names if not _fetch(name, args.data_path)}
+    jobs = [grid.job(run) for run in grid.runs if run.dataset not in absent]
+    write_plan(args.output_saving_path, grid.runs)
     if args.local:
         _run_here(_still_to_run(jobs), args.workers or thread_count())
     elif jobs:
@@ -224,12 +311,12 @@ def _launch(grid: list[Settings], args: argparse.Namespace, config: ClusterConfi
     return int(failed or bool(absent))
 
 
-def _show_status(grid: list[Settings], args: argparse.Namespace) -> list[Status]:
-    found = statuses([make_job(settings, args) for settings in grid])
-    cells = list(zip(grid, found, strict=True))
+def _show_status(grid: Grid, args: argparse.Namespace) -> list[Status]:
+    found = statuses([grid.job(run) for run in grid.runs])
+    cells = list(zip(grid.runs, found, strict=True))
     if args.json:
         rows = [
-            {**asdict(settings), **status._asdict(), "log": status.log and str(status.log)}
+            {**plain(settings), **status._asdict(), "log": status.log and str(status.log)}
             for settings, status in cells
         ]
         print_json(
@@ -248,7 +335,7 @@ def _show_status(grid: list[Settings], args: argparse.Namespace) -> list[Status]
 
 
 def _planned(output_path: str) -> list[Settings]:
-    grid = list(dict.fromkeys(Settings(**run) for run in read_results(output_path)[1]))
+    grid = list(dict.fromkeys(read_results(output_path)[1]))
     if not grid:
         raise ValueError(f"nothing was launched into {output_path}; check --output_saving_path")
     return grid
@@ -257,10 +344,7 @@ def _planned(output_path: str) -> list[Settings]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--grid", **one_of(GRIDS), help="all is the first three together")
-    add("--seeds", type=int, nargs="+", default=[0], help="such as 0 1 2 (default 0)")
-    add("--datasets", nargs="+", help="only these of the grid's datasets")
-    add("--methods", nargs="+", **one_of(METHODS), default=list(METHODS))
-    add("--n_ens", type=int, nargs="+", help="members used (default 30; ensemble_size: 10 to 300)")
+    add_run_arguments(parser, many=True)
     add("--no_download", action="store_true", help="leave out the datasets that are not on disk")
     add("--local", action="store_true", help="run on this machine, not on Slurm")
     add("--workers", type=int, help="with --local: jobs at once (default: one for each core)")
@@ -268,7 +352,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--dry_run", action="store_true", help="print the commands of the jobs still to run")
     add("--status", action="store_true", help="show the grid's jobs, or with no grid all launched")
-    add_shared_arguments(parser)
     add = parser.add_argument_group("cluster").add_argument
     for field in fields(ClusterConfig):
         default = "the cluster's" if field.default is None else str(field.default)
@@ -285,15 +368,15 @@ def run(args: argparse.Namespace) -> int:
     config = ClusterConfig(**{f.name: getattr(args, f.name) for f in fields(ClusterConfig)})
     if args.workers is not None and args.workers < 1:
         raise ValueError(f"--workers must be at least 1, not {args.workers}")
+    grid = Grid(args)
     if args.status:
-        _show_status(build_grid(args) if args.grid else _planned(args.output_saving_path), args)
+        _show_status(grid, args)
         return 0
-    if not args.grid:
-        raise ValueError(f"choose a --grid: {', '.join(GRIDS)}")
-    grid = build_grid(args)
+    if not grid.is_given:
+        raise ValueError(f"name --datasets, or choose a --grid: {', '.join(GRIDS)}")
     if not args.dry_run:
         return _launch(grid, args, config)
-    commands = [shlex.join(job.command) for job in _still_to_run([make_job(s, args) for s in grid])]
+    commands = [shlex.join(job.command) for job in _still_to_run(list(map(grid.job, grid.runs)))]
     if args.json:
         print_json({"commands": commands})
     elif commands:

@@ -8,17 +8,22 @@ import statistics
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from cp4gen import METHODS
 from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
-from cp4gen.core.text import display, from_logarithm
+from cp4gen.commands.lines import measures_line
+from cp4gen.conformal.choice import choose
+from cp4gen.core.records import plain
+from cp4gen.core.text import display
 from cp4gen.dataset import DATASETS, kind_of
-from cp4gen.experiments.results import Record, read_results
+from cp4gen.experiments.results import Result, Row, read_results
+from cp4gen.experiments.settings import Settings
 from cp4gen.files.atomic import refuse_overwriting, write_text
-from cp4gen.files.tables import format_table
+from cp4gen.files.tables import Cells, format_table
 
 _MEASURES = ("coverage", "volume", "median_volume", "complexity", "intervals", "worst_fifth")
 _CELL = ("dataset", "method", "seed")
@@ -26,102 +31,80 @@ _SUFFIXES = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 _MOST_MISSING_NAMED = 30
 
 
-def select_row(rows: Sequence[Record], split: str) -> int:
-    """Return the first row of a sweep with the smallest mean volume on that split."""
-    return min(range(len(rows)), key=lambda row: rows[row][split]["log_volume"])
+def select_row(settings: Settings, rows: Sequence[Row], split: str) -> int:
+    """Apply the rule that `calibrate` chooses by to the mean volumes of one split."""
+    sizes = [getattr(row, split).log_volume for row in rows]
+    return choose([row.k for row in rows], sizes.__getitem__, exhaustive=settings.is_as_published)
 
 
-def selected_summary(record: Record, split: str | None = None) -> Record:
-    """Return a run's selected row, flat, with its test figures; by default as its protocol says."""
-    rows, settings = record["rows"], record["settings"]
-    if len(rows) > 1 and split and split not in rows[0]:
-        warnings.warn(f"runs with no {split} split keep their own selection", stacklevel=2)
-    if len(rows) == 1 or split not in rows[0]:
-        split = record["select_on"]
-    selected = select_row(rows, split) if split else 0
-    row = rows[selected]
+def selected_summary(result: Result, split: str | None = None) -> Cells:
+    """Return a run's selected row, flat, with its test figures; by default the run's own choice."""
+    selected, select_on = result.selected, result.select_on
+    if split and len(result.rows) > 1:
+        if getattr(result.rows[0], split):
+            selected, select_on = select_row(result.settings, result.rows, split), split
+        else:
+            warnings.warn(f"runs with no {split} split keep their own selection", stacklevel=2)
+    row, named = plain(result.rows[selected]), ("dataset", "method", "protocol", "seed", "alpha")
     summary = {
-        **{name: settings[name] for name in ("dataset", "method", "protocol", "seed", "alpha")},
+        **{name: getattr(result.settings, name) for name in named},
         **{name: row[name] for name in ("k", "keep", "threshold") if name in row},
-        "selected_on": split,
+        "selected_on": select_on,
         **row["test"],
     }
-    if selected == record["selected"]:
-        summary["worst_fifth"] = record["conditional"]["worst_fifth"]
+    if selected == result.selected:
+        summary["worst_fifth"] = result.conditional.worst_fifth
     return summary
 
 
-def measures_line(summary: Record, interval: str = "95% interval") -> Record:
-    """Return whichever measures a summary has, as the cells of a table."""
-    line: Record = {
-        "coverage": f"{summary['coverage']:.3f}",
-        interval: f"{summary['coverage_low']:.3f}-{summary['coverage_high']:.3f}",
-    }
-    if "worst_fifth" in summary:
-        line["worst fifth"] = f"{summary['worst_fifth']:.3f}"
-    if "volume" in summary:
-        line["volume"] = from_logarithm(summary["volume"], summary["log_volume"])
-        line["median"] = from_logarithm(summary["median_volume"], summary["log_median_volume"])
-        line |= {
-            name: round(summary[name], 1) for name in ("complexity", "intervals") if name in summary
-        }
-        line["empty"] = f"{summary['empty_share']:.1%}"
-    return line
-
-
-def sweep_table(record: Record, beside: Sequence[Record] = ()) -> list[Record]:
+def sweep_table(result: Result, beside: Sequence[Result] = ()) -> list[Cells]:
     """Return every row of one run, and the selected row of others, for people to read."""
-    shown = [(record, row) for row in range(len(record["rows"]))]
-    shown += [(other, other["selected"]) for other in beside]
+    shown = [(result, row) for row in range(len(result.rows))]
+    shown += [(other, other.selected) for other in beside]
     table = []
     for run, index in shown:
-        row = run["rows"][index]
-        line = {name: run["settings"][name] for name in ("method", "protocol")}
-        line |= {"keep": row["keep"]} if "keep" in row else {"K": row["k"]}
-        line |= measures_line(row["test"])
-        if any(each["select_on"] for each in (record, *beside)):
-            is_choice = run["select_on"] and index == run["selected"]
-            line["selected"] = f"on {run['select_on']}" if is_choice else ""
+        row = run.rows[index]
+        line: Cells = {"method": run.settings.method, "protocol": run.settings.protocol}
+        line |= {"K": row.k} if row.keep is None else {"keep": row.keep}
+        line |= measures_line(row.test)
+        if any(each.select_on for each in (result, *beside)):
+            is_choice = run.select_on and index == run.selected
+            line["selected"] = f"on {run.select_on}" if is_choice else ""
         table.append(line)
     return table
 
 
-def remarks(record: Record, beside: Sequence[Record]) -> list[str]:
+def remarks(result: Result, beside: Sequence[Result]) -> list[str]:
     """Return what a run's table does not show."""
-    lines = []
-    if "summary" in record["learned"]:
-        lines.append(record["learned"]["summary"])
-    fifths = " ".join(f"{fifth['coverage']:.2f}" for fifth in record["conditional"]["by_spread"])
+    lines = [result.learned["summary"]] if "summary" in result.learned else []
+    fifths = " ".join(f"{fifth.coverage:.2f}" for fifth in result.conditional.by_spread)
     lines.append(f"Coverage by fifth of ensemble spread, narrowest first: {fifths}")
-    if by_case := record["conditional"].get("by_case"):
+    if by_case := result.conditional.by_case:
         lines.append(
-            f"Coverage case by case, on {by_case['draws']} true draws each: "
-            f"mean {by_case['mean']:.3f}, standard deviation {by_case['sd']:.3f}"
+            f"Coverage case by case, on {by_case.draws} true draws each: "
+            f"mean {by_case.mean:.3f}, standard deviation {by_case.sd:.3f}"
             + " (the draws drift away from the observation)"
-            * (kind_of(record["settings"]["dataset"]) == "climate")
+            * (kind_of(result.settings.dataset) == "climate")
         )
-    if (
-        record["rows"][record["selected"]]["test"]["coverage_high"]
-        < 1 - record["settings"]["alpha"]
-    ):
+    if result.rows[result.selected].test.coverage_high < 1 - result.settings.alpha:
         lines.append("Coverage is short: the test cases may not be like the calibration cases.")
-    if any(each["settings"]["protocol"] == "paper" for each in (record, *beside)):
+    if any(each.settings.is_paper for each in (result, *beside)):
         lines.append("The paper protocol is for reproduction; its sets are outside the guarantee.")
     return lines
 
 
-def summarise_tree(records: Sequence[Record], split: str | None = None) -> list[Record]:
+def summarise_tree(results: Sequence[Result], split: str | None = None) -> list[Cells]:
     """Return a row for each dataset, method and settings: means over seeds, and their errors."""
-    groups: dict[str, dict[int, Record]] = defaultdict(dict)
-    for record in sorted(records, key=lambda record: _table_order(record["settings"])):
-        key = _key(record["settings"], without=["seed"]) + record["data_fingerprint"]
-        groups[key][record["settings"]["seed"]] = record  # A copy of a run counts once.
+    groups: dict[tuple[Any, ...], dict[int, Result]] = defaultdict(dict)
+    for result in sorted(results, key=lambda result: _table_order(result.settings)):
+        key = replace(result.settings, seed=0), result.data_fingerprint, result.source_digest
+        groups[key][result.settings.seed] = result  # A copy of a run counts once.
     firsts = [next(iter(runs.values())) for runs in groups.values()]
     telling = _telling_settings(firsts)
     table = []
     for first, runs in zip(firsts, groups.values(), strict=True):
         summaries = [selected_summary(run, split) for run in runs.values()]
-        described = {**first["settings"], "data_fingerprint": first["data_fingerprint"]}
+        described = vars(first) | vars(first.settings)
         row = {name: _cell(described[name]) for name in ("dataset", "method", "protocol", *telling)}
         ks = [summary["k"] for summary in summaries]
         row |= {"seeds": len(runs), "k": ks[0] if len(set(ks)) == 1 else "; ".join(map(str, ks))}
@@ -133,55 +116,49 @@ def summarise_tree(records: Sequence[Record], split: str | None = None) -> list[
     return table
 
 
-def missing_cells(records: Sequence[Record], planned: Sequence[Record]) -> list[str]:
+def missing_cells(results: Sequence[Result], planned: Sequence[Settings]) -> list[str]:
     """Name the runs that were planned or, with no plan, that would complete the table."""
-    done = [record["settings"] for record in records]
-    expected = list(planned)
+    done, expected = {result.settings for result in results}, set(planned)
     if not planned:
-        no_confidence = {r["settings"]["dataset"] for r in records if not r["has_confidence"]}
+        no_confidence = {each.settings.dataset for each in results if not each.has_confidence}
         tables = defaultdict(list)
         for settings in done:
-            tables[_key(settings, without=_CELL)].append(settings)
-        for runs in tables.values():
-            for cell in itertools.product(*({run[name] for run in runs} for name in _CELL)):
-                if cell[1] != "HD-PCP" or cell[0] not in no_confidence:
-                    expected.append(runs[0] | dict(zip(_CELL, cell, strict=True)))
-    done_keys = {_key(settings) for settings in done}
-    absent = {_key(run): run for run in expected if _key(run) not in done_keys}
+            tables[replace(settings, dataset="", method="", seed=0)].append(settings)
+        for table, runs in tables.items():
+            axes = ({getattr(run, name) for run in runs} for name in _CELL)
+            for dataset, method, seed in itertools.product(*axes):
+                if method != "HD-PCP" or dataset not in no_confidence:
+                    expected.add(replace(table, dataset=dataset, method=method, seed=seed))
     return [
-        "{dataset}, {method}, seed {seed} ({protocol}, {n_ens} members)".format(**run)
-        for run in sorted(absent.values(), key=_table_order)
+        f"{run.dataset}, {run.method}, seed {run.seed} "
+        f"({run.protocol}, {run.n_ens or 'all'} members)"
+        for run in sorted(expected - done, key=_table_order)
     ]
 
 
-def _key(settings: Record, without: Collection[str] = ()) -> str:
-    kept = {name: value for name, value in settings.items() if name not in without}
-    return json.dumps(kept, sort_keys=True)
+def _table_order(run: Settings) -> tuple[Any, ...]:
+    """Ours in the registries' order, then a user's by name."""
+    dataset = [*DATASETS, run.dataset].index(run.dataset), run.dataset
+    method = [*METHODS, run.method].index(run.method), run.method
+    return dataset, run.protocol, run.n_ens or 0, method, run.alpha, run.seed
 
 
-def _table_order(settings: Record) -> tuple[Any, ...]:
-    datasets, dataset = list(DATASETS), settings["dataset"]
-    position = datasets.index(dataset) if dataset in datasets else len(datasets)
-    method = list(METHODS).index(settings["method"])
-    return position, dataset, settings["protocol"], settings["n_ens"], method, settings["seed"]
-
-
-def _telling_settings(records: Sequence[Record]) -> list[str]:
-    """Return the settings that need a column, because they tell rows of one protocol apart."""
-    values: dict[tuple[str, str], set[str]] = defaultdict(set)
-    fingerprints = defaultdict(set)
-    for record in records:
-        settings = record["settings"]
-        fingerprints[_key(settings, without=["seed"])].add(record["data_fingerprint"])
-        for name, value in settings.items():
+def _telling_settings(results: Sequence[Result]) -> list[str]:
+    """Return the settings and digests that need a column, because they tell rows apart."""
+    values: dict[tuple[str, Any], set[str]] = defaultdict(set)
+    for result in results:
+        for name, value in asdict(result.settings).items():
             if name not in (*_CELL, "protocol", "k", "keep"):
-                values[name, settings["protocol"]].add(json.dumps(value))
-    telling = list(dict.fromkeys(name for (name, _), seen in values.items() if len(seen) > 1))
-    return telling + ["data_fingerprint"] * any(len(seen) > 1 for seen in fingerprints.values())
+                values[name, result.settings.protocol].add(json.dumps(value))
+        for name in ("data_fingerprint", "source_digest"):
+            values[name, replace(result.settings, seed=0)].add(getattr(result, name))
+    return list(dict.fromkeys(name for (name, _), seen in values.items() if len(seen) > 1))
 
 
 def _cell(value: Any) -> Any:
-    return " ".join(value) if isinstance(value, list) else value
+    if isinstance(value, dict):
+        return "; ".join(f"{name} {_cell(item)}" for name, item in value.items())
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def _mean_and_error(values: Sequence[float]) -> tuple[float, float | None]:
@@ -191,7 +168,7 @@ def _mean_and_error(values: Sequence[float]) -> tuple[float, float | None]:
     return mean, statistics.stdev(values) / math.sqrt(len(values))
 
 
-def readable(table: Sequence[Record]) -> list[Record]:
+def readable(table: Sequence[Cells]) -> list[Cells]:
     """Join each measure to its standard error, as `mean ± error`."""
     measures = [name for name in _MEASURES if any(name in row for row in table)]
     lines = []
@@ -226,11 +203,11 @@ def run(args: argparse.Namespace) -> None:
     style = args.format or (_SUFFIXES.get(args.output.suffix.lower()) if args.output else "table")
     if args.output and style in (None, "table"):
         raise ValueError(f"give --format csv, markdown or latex to write {args.output}")
-    records, planned = read_results(args.results_path)
-    if not records:
+    results, planned = read_results(args.results_path)
+    if not results:
         raise ValueError(f"there are no results under {args.results_path}")
-    refuse_overwriting([args.output], [record["path"] for record in records])
-    table, missing = summarise_tree(records, args.select_on_split), missing_cells(records, planned)
+    refuse_overwriting([args.output], [result.path for result in results])
+    table, missing = summarise_tree(results, args.select_on_split), missing_cells(results, planned)
     if style != "table":
         text = format_table(table if style == "csv" else readable(table), str(style))
     if args.output:

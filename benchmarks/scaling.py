@@ -13,8 +13,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import numpy as np
 
 from cp4gen.commands.console import print_table, run_command, show_progress
-from cp4gen.experiments.results import Record
-from cp4gen.main import build_predictor
+from cp4gen.commands.methods import build_predictor
+from cp4gen.files.tables import Cells
 
 VOLUME_CASES = 100
 # Cases, members and dimensions: the usual size, and then ten times each.
@@ -30,7 +30,7 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def measure(method: str, k: int | None, cases: int, members: int, d: int) -> Record:
+def measure(method: str, k: int | None, cases: int, members: int, d: int) -> Cells:
     rng, model = np.random.default_rng(0), build_predictor(method, alpha=0.1, seed=0, k=k)
     warm_up = rng.normal(size=(100, 11, d))
     model.calibrate(warm_up[:, 1:], warm_up[:, 0]).predict(warm_up[:2, 1:]).volume()
@@ -54,7 +54,7 @@ def measure(method: str, k: int | None, cases: int, members: int, d: int) -> Rec
 
 
 def run(args: argparse.Namespace) -> None:
-    rows: list[Record] = []
+    rows: list[Cells] = []
     with show_progress() as progress:
         for settings in RUNS:
             progress("measuring", len(rows), len(RUNS))

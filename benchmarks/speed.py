@@ -17,7 +17,7 @@ from benchmarks.baseline import box_volume, cluster, components, inertia, score
 from cp4gen import CP4Gen
 from cp4gen.commands.console import print_table, run_command
 from cp4gen.core.cases import Cases
-from cp4gen.experiments.results import Record
+from cp4gen.files.tables import Cells
 from cp4gen.main import PAPER_BETA
 from cp4gen.mixtures.kmeans import cluster_labels
 from figures.paper_sets import load_climate
@@ -54,11 +54,11 @@ def plain_seconds_per_case(cases: Cases, k: int, threshold: float | None = None)
     return seconds(work, repeats=2) / len(cases)
 
 
-def ratio_row(task: str, plain: float, ours: float) -> Record:
+def ratio_row(task: str, plain: float, ours: float) -> Cells:
     return {"task": task, "plain (s)": plain, "cp4gen (s)": ours, "times faster": plain / ours}
 
 
-def time_table3(data_path: str | None) -> Record:
+def time_table3(data_path: str | None) -> Cells:
     plain = 0.0
     for row in table3(data_path):
         data = load_climate(row["dataset"], data_path)
@@ -69,7 +69,7 @@ def time_table3(data_path: str | None) -> Record:
     return ratio_row("Table 3 (ours: both volumes)", plain, seconds(lambda: table3(data_path), 3))
 
 
-def time_fit_and_score(cases: Cases) -> Record:
+def time_fit_and_score(cases: Cases) -> Cells:
     model = CP4Gen(k=3, beta=PAPER_BETA)
     ours = seconds(lambda: model.calibrate(cases), repeats=10)
     plain = len(cases) * plain_seconds_per_case(cases[:300], 3)
@@ -81,7 +81,7 @@ def inertia_ratio(cases: Cases) -> float:
     return ours / sum(inertia(members, cluster(members, 3)) for members in cases.ensembles)
 
 
-def time_first_use(d: int) -> Record:
+def time_first_use(d: int) -> Cells:
     with tempfile.TemporaryDirectory() as cache:
 
         def work() -> None:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cp4gen.commands.console import print_table, run_command, show_progress
-from cp4gen.dataset import EnsembleData
-from cp4gen.main import Settings, load_ensembles, run_experiment
+from cp4gen.dataset import EnsembleData, dataset_name
+from cp4gen.experiments.settings import Settings
+from cp4gen.main import load_ensembles, run_experiment
 from cp4gen.reports.gallery import METHOD_COLORS
 from cp4gen.selected_configs import PROTOCOLS
 from figures.paper_sets import add_figure_arguments, save_figure
@@ -24,7 +25,7 @@ Counts = dict[str, dict[str, np.ndarray]]
 def interval_counts(data: EnsembleData, settings: Settings) -> np.ndarray:
     if data.test.dimension != 1:
         raise ValueError(f"intervals need one response, and {data.name} has {data.test.dimension}")
-    return run_experiment(settings, data).regions.interval_counts()
+    return run_experiment(settings, data).sets.interval_counts()
 
 
 def draw(counts: Counts) -> Figure:
@@ -63,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     counts: Counts = {}
     with show_progress() as progress:
-        for name in args.datasets:
+        for name in map(dataset_name, args.datasets):
             runs = [
                 Settings(name, method, args.protocol, args.seed, n_epochs=args.n_epochs)
                 for method in ("PCP", "CP4Gen")

@@ -4,14 +4,12 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from cp4gen.commands.console import note
 from cp4gen.dataset import EnsembleData, load_dataset
+from cp4gen.experiments.settings import Settings
 from cp4gen.files.atomic import PathLike, write_figure
 from cp4gen.geometry.regions import Regions
-from cp4gen.main import Settings
-from cp4gen.mixtures.mixture import fit_mixtures
+from cp4gen.main import paper_sets, predictor_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,9 +29,7 @@ def load_climate(name: str, data_path: PathLike | None) -> EnsembleData:
 def paper_regions(data: EnsembleData, method: str) -> Regions:
     """Return the test sets of PCP, or of CP4Gen with K = 1, under the paper's protocol."""
     settings = Settings(data.name, method, "paper", k=1 if method == "CP4Gen" else None)
-    model = settings.predictor().calibrate(data.calibration)
-    thresholds = np.full(len(data.test), settings.threshold(model.scores_))
-    return Regions(fit_mixtures(model.calibration_.fit, data.test), thresholds)
+    return paper_sets(predictor_for(settings).calibrate(data.calibration), data.test)
 
 
 def add_figure_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 
 from cp4gen.commands.console import print_json, print_table, run_command
-from cp4gen.experiments.results import Record
 from cp4gen.files.atomic import PathLike
-from cp4gen.files.tables import format_table
+from cp4gen.files.tables import Cells, format_table
 from cp4gen.geometry.box import paper_volume
 from figures.paper_sets import TITLES, load_climate, paper_regions
 
@@ -27,7 +26,7 @@ PUBLISHED = {
 }
 
 
-def table3(data_path: PathLike | None = None) -> list[Record]:
+def table3(data_path: PathLike | None = None) -> list[Cells]:
     rows = []
     for name in TITLES:
         data = load_climate(name, data_path)
@@ -42,7 +41,7 @@ def table3(data_path: PathLike | None = None) -> list[Record]:
     return rows
 
 
-def beside_published(row: Record) -> Record:
+def beside_published(row: Cells) -> Cells:
     coverage, volume = PUBLISHED[row["dataset"], row["method"]]
     return {
         "dataset": TITLES[row["dataset"]],

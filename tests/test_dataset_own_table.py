@@ -132,7 +132,7 @@ def test_a_stray_word_among_numbers_is_named(frame, load, column, word):
 @pytest.mark.parametrize(
     ("target", "cause"),
     [
-        (None, "--target: 'Size', 'city', 'Price', 'Rent'"),
+        (None, "name the columns to predict with `target`"),
         ("cost", "'cost' is not there; the choices are 'Size'"),
         (["price", "Price"], "named twice"),
         ("city", "'city' must hold numbers"),

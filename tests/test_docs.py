@@ -6,7 +6,6 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 
 import pytest
@@ -14,6 +13,7 @@ import pytest
 import cp4gen
 from cp4gen import cli
 from cp4gen.commands.console import Parser
+from helpers.pages import blocks, run_page
 from helpers.terminal import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,15 +26,11 @@ SCRIPTS = {
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "(?:python|sh)")], ids=lambda page: page.stem
 )
-def test_the_code_on_the_page_runs(page, tmp_path, request):
+def test_the_code_on_the_page_runs(page, tmp_path, request, monkeypatch):
     python, shell = ("\n".join(blocks(page, language)) for language in ("python", "sh"))
     if re.search("precip|climate|bike|taxi", python + shell):
         request.getfixturevalue("data_path")
@@ -50,11 +46,8 @@ def test_the_code_on_the_page_runs(page, tmp_path, request):
         "PYTHONPATH": str(ROOT),
         "MPLBACKEND": "Agg",
     }
-    for command in ([sys.executable, "-c", python], ["bash", "-ec", f"{functions}\n{shell}"]):
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | extra, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    run_page(page, functions, env=os.environ | extra)
 
 
 @each_page

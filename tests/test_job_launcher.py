@@ -47,7 +47,7 @@ def parse(module, flags):
 
 
 def grid(*flags):
-    return job_launcher.build_grid(parse(job_launcher, flags))
+    return job_launcher.Grid(parse(job_launcher, flags)).runs
 
 
 def shell_job(folder, name, script, generator=None):
@@ -191,8 +191,8 @@ def background_launch(tmp_path):
     code = f"""
 import dataclasses, signal, sys, job_launcher as j
 signal.signal(signal.SIGINT, signal.default_int_handler)
-make, sleep = j.make_job, ("sh", "-c", "echo $$ >> pids; exec sleep 600")
-j.make_job = lambda *args: dataclasses.replace(make(*args), command=sleep)
+make, sleep = j.Grid.job, ("sh", "-c", "echo $$ >> pids; exec sleep 600")
+j.Grid.job = lambda *args: dataclasses.replace(make(*args), command=sleep)
 sys.exit(j.run_command(j.add_arguments, j.run, {[*LORENZ, "--methods", "PCP", "--local"]}))
 """
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -240,7 +240,7 @@ def test_a_real_grid_runs_once_and_reports_its_failure(launch, tmp_path):
     flags = [*LORENZ, "--methods", "PCP", "--local", "--output_saving_path", AWKWARD]
     assert launch(*flags)[0] == 0
     (result,), planned = read_results(AWKWARD)
-    assert planned == [result["settings"]]
+    assert planned == [result.settings]
     assert "0 to run, 1 done" in launch(*flags)[2]
 
     (tmp_path / "CASP.csv").write_text("a,b\n1,2\n")

@@ -10,9 +10,10 @@ import pytest
 
 import cp4gen
 from cp4gen.dataset import EnsembleData
-from cp4gen.experiments.results import write_plan
-from cp4gen.main import Settings, is_done, run_experiment
-from cp4gen.summarise_results import sweep_table
+from cp4gen.experiments.results import is_done, write_plan
+from cp4gen.experiments.settings import Settings
+from cp4gen.main import predictor_for, run_experiment
+from cp4gen.summarise_results import select_row, sweep_table
 from helpers.samples import two_modes
 from helpers.terminal import ROOT, script
 
@@ -29,17 +30,26 @@ def made_up(n, d):
 @pytest.mark.parametrize("d", [1, 3])
 def test_an_experiment_selects_what_the_library_does(method, d):
     data, settings = made_up(200, d), Settings("lorenz63", method, seed=3)
-    record = run_experiment(settings, data).record
-    model, row = (
-        settings.predictor().calibrate(data.calibration),
-        record["rows"][record["selected"]],
-    )
+    result = run_experiment(settings, data).result
+    model, row = predictor_for(settings).calibrate(data.calibration), result.rows[result.selected]
     regions = model.predict(data.test)
-    assert (row["k"], row["threshold"]) == (model.k_, model.threshold_)
-    assert row["test"]["coverage"] == regions.contains(data.test.observed).mean()
-    assert row["test"]["volume"] == regions.volume().mean()
-    assert row["calib"]["cases"] == len(model.scores_)
-    assert ("intervals" in row["test"]) == (d == 1)
+    assert (row.k, row.threshold) == (model.k_, model.threshold_)
+    assert row.test.coverage == regions.contains(data.test.observed).mean()
+    assert row.test.volume == regions.volume().mean()
+    assert row.calib.cases == len(model.scores_)
+    assert (row.test.intervals is not None) == (d == 1)
+
+
+def test_saved_rows_are_chosen_among_as_calibrate_chooses():
+    data = EnsembleData("many", *(cp4gen.Cases(*two_modes(90, 70, 1, seed)) for seed in (0, 1)))
+    settings = Settings("lorenz63", "CP4Gen")
+    result = run_experiment(settings, data).result
+    assert select_row(settings, result.rows, "tune") == result.selected
+    # A late K that wins by luck is past the point where the search stops, except in the paper.
+    rows = list(result.rows)
+    rows[-2] = replace(rows[-2], tune=replace(rows[-2].tune, log_volume=-99.0))
+    assert select_row(settings, rows, "tune") == result.selected
+    assert select_row(replace(settings, protocol="paper"), rows, "tune") == len(rows) - 2
 
 
 def test_the_sweep_saves_every_k_and_more_than_one_wins_on_lorenz(terminal):
@@ -84,7 +94,7 @@ def test_runs_with_different_settings_do_not_mix(terminal):
 
 def test_only_a_sweep_has_a_selected_row():
     alone, sweep = (
-        run_experiment(Settings("lorenz63", method), made_up(100, 1)).record
+        run_experiment(Settings("lorenz63", method), made_up(100, 1)).result
         for method in ("PCP", "CP4Gen")
     )
     assert [line["selected"] for line in sweep_table(alone, [sweep])] == ["", "on tune"]
@@ -95,7 +105,7 @@ def test_missing_runs_are_named(terminal):
     done = Settings("lorenz63", "PCP", n_ens=12)
     assert is_done(done, "output") and not is_done(replace(done, seed=1), "output")
     assert terminal.json("summarise")["missing"] == []
-    write_plan("output", [vars(done), vars(replace(done, seed=1))])
+    write_plan("output", [done, replace(done, seed=1)])
     terminal("summarise")
     assert terminal.err == "missing: lorenz63, PCP, seed 1 (corrected, 12 members)\n"
 

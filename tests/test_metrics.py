@@ -20,29 +20,31 @@ def test_empty_sets_and_the_whole_space():
     summary = metrics.summarise(
         metrics.measure_cases(regions, np.zeros((3, 1)), regions.volume_estimate())
     )
-    assert (summary["covered"], summary["volume"], summary["median_volume"]) == (2, np.inf, 2)
-    assert summary["empty_share"] == 1 / 3 and summary["intervals"] == 2 / 3
+    assert (summary.covered, summary.volume, summary.median_volume) == (2, np.inf, 2)
+    assert summary.empty_share == 1 / 3 and summary.intervals == 2 / 3
 
 
 def test_coverage_by_spread_group_and_time():
     spread = np.random.default_rng(0).permutation(100)
     hits = spread < 90
-    summary = metrics.conditional_coverage(hits, spread, np.where(spread < 60, "low", "high"))
-    assert [fifth["coverage"] for fifth in summary["by_spread"]] == [1, 1, 1, 1, 0.5]
-    assert summary["worst_fifth"] == 0.5
-    assert {row["group"]: row["coverage"] for row in summary["by_group"]} == {
+    ensembles = spread[:, None, None] * np.array([[-1], [1]])
+    cases = cp4gen.Cases(ensembles, groups=np.where(spread < 60, "low", "high"))
+    summary = metrics.conditional_coverage(hits, cases)
+    assert [fifth.coverage for fifth in summary.by_spread] == [1, 1, 1, 1, 0.5]
+    assert summary.worst_fifth == 0.5
+    assert {row.group: row.coverage for row in summary.by_group} == {
         "low": 1,
         "high": 0.75,
     }
     periods = metrics.coverage_by_time(hits, spread // 40)
-    assert [(row["cases"], row["covered"]) for row in periods] == [(40, 40), (40, 40), (20, 10)]
+    assert [(row.cases, row.covered) for row in periods] == [(40, 40), (40, 40), (20, 10)]
 
 
 def test_coverage_by_case_takes_out_the_binomial_noise():
     rng = np.random.default_rng(0)
     chances = rng.uniform(0.8, 1, size=(20000, 1))
     summary = metrics.coverage_by_case(rng.random((20000, 30)) < chances)
-    assert summary["sd"] == pytest.approx(chances.std(), rel=0.03)
+    assert summary.sd == pytest.approx(chances.std(), rel=0.03)
 
 
 def test_rank_histogram_is_flat_under_ties_and_lopsided_under_bias():

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from benchmarks import baseline
+from cp4gen.experiments.settings import Settings
 from cp4gen.geometry.box import paper_volume
-from cp4gen.main import Settings, run_experiment
+from cp4gen.main import run_experiment
 from figures.figure3_climate_case_study import case_study
 from figures.paper_sets import load_climate, paper_regions
 from figures.table3_climate import PUBLISHED, table3
@@ -42,12 +43,12 @@ def test_table_3(data_path):
 
 @pytest.mark.parametrize("name", ["precip_2", "precip_2n", "precip_3", "precip_4"])
 def test_the_papers_protocol_selects_one_cluster(data_path, name):
-    record = run_experiment(Settings(name, "CP4Gen", "paper"), load_climate(name, data_path)).record
+    result = run_experiment(Settings(name, "CP4Gen", "paper"), load_climate(name, data_path)).result
     grid = [*range(1, 11), 15, 30] if name.startswith("precip_2") else [1, 2, 3, 4, 5, 30]
-    assert [row["k"] for row in record["rows"]] == grid
-    assert (record["selected"], record["select_on"]) == (0, "calib")
-    assert record["rows"][0]["test"]["covered"] == INDEPENDENT[name, "CP4Gen"][1]
-    assert record["rows"][-1]["test"]["covered"] == INDEPENDENT[name, "PCP"][1]
+    assert [row.k for row in result.rows] == grid
+    assert (result.selected, result.select_on) == (0, "calib")
+    assert result.rows[0].test.covered == INDEPENDENT[name, "CP4Gen"][1]
+    assert result.rows[-1].test.covered == INDEPENDENT[name, "PCP"][1]
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_groups_must_be_given_both_times_or_neither():
     ensembles, observations = two_modes(30)
     grouped = cp4gen.PCP().calibrate(ensembles, observations, groups=np.ones(30, int))
     assert np.isfinite(grouped.predict(ensembles, groups=np.ones(30)).volume()).all()
-    with pytest.raises(ValueError, match="give the cases' groups"):
+    with pytest.raises(ValueError, match="give the cases' `groups`"):
         grouped.predict(ensembles)
     with pytest.raises(ValueError, match="calibrated without groups"):
         cp4gen.PCP().calibrate(ensembles, observations).predict(ensembles, groups=np.ones(30))

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cp4gen.auto.fit import TunedFit, untuned_fit
+from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
 from cp4gen.conformal.rank import cases_needed
-from cp4gen.conformal.tuning import TUNING_TOLERANCE, common_beta, log_mean
 from cp4gen.core.cases import Cases
 from cp4gen.geometry.regions import Regions
-from cp4gen.mixtures.fits import BallFit, ClusterFit
+from cp4gen.mixtures.fits import BallFit, ClusterFit, common_beta
 from cp4gen.mixtures.mixture import Fit, Mixture, fit_mixtures, kernel_input
 
 
@@ -82,7 +82,10 @@ def tune(
             candidates = _learned_candidates(tuning, alpha, goal, most, seed)
             if objective == "mean_volume":
                 candidates += _published_candidates(tuning, members, most, seed)
-            for candidate, variant in _ranked(candidates, tuning, alpha, goal):
+            measured = _measured(candidates, tuning, alpha, goal)
+            while measured:
+                best = choose([1] * len(measured), lambda position: measured[position][0])
+                _, candidate, variant = measured.pop(best)
                 with _surviving():
                     return candidate(np.arange(len(tuning)))[variant]
     return untuned_fit(tuning.members, tuning.dimension)
@@ -163,12 +166,12 @@ def _published_candidates(tuning: Cases, members: int, most: int, seed: int) -> 
     return list(map(candidate, fits))
 
 
-def _ranked(
+def _measured(
     candidates: list[_Candidate], tuning: Cases, alpha: float, goal: _Objective
-) -> list[tuple[_Candidate, int]]:
-    """Return the candidates and variants that work, from the smallest sets to the largest."""
+) -> list[tuple[float, _Candidate, int]]:
+    """Return the candidates and variants that work, each after the size of its sets."""
     if len(candidates) == 1 or len(tuning) < _FOLDS:
-        return [(candidate, 0) for candidate in candidates]
+        return [(0.0, candidate, 0) for candidate in candidates]
     rows = _even_rows(len(tuning), _MOST_COMPARED)
     folds = [rows[fold::_FOLDS] for fold in range(_FOLDS)]
     ranking: list[tuple[float, _Candidate, int]] = []
@@ -186,7 +189,7 @@ def _ranked(
                 # The last term keeps candidates that tie in order, whatever the rounding.
                 size += _PRICE * math.log(count) + 1e-6 * len(ranking)
                 ranking.append((size, learn, variant))
-    return [entry[1:] for entry in sorted(ranking, key=lambda entry: entry[0])]
+    return ranking
 
 
 def _out_of_fold(fits: Sequence[Fit], folds: list[Cases]) -> tuple[Mixture, np.ndarray]:

@@ -1,20 +1,15 @@
 """`Calibration`: all that a predictor knows once it has been calibrated."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cp4gen.auto.fit import TunedFit
 from cp4gen.conformal.groups import GroupedScores
 from cp4gen.core.cases import Cases
 from cp4gen.files.predictors import Sections
-from cp4gen.mixtures.fits import BallFit, ClusterFit
-from cp4gen.mixtures.mixture import Fit
 from cp4gen.reading.expected import Expected
-
-_FITS: dict[str, Any] = {kind.__name__: kind for kind in (BallFit, ClusterFit, TunedFit)}
 
 
 class NotCalibratedError(ValueError, AttributeError):
@@ -25,11 +20,10 @@ class NotCalibratedError(ValueError, AttributeError):
 class Calibration:
     """A fit, its scores on the calibration cases, and what those cases looked like.
 
-    `reading` holds the flags that its files were read with, for later files.
     `levels` holds each group's running level, once `update` has moved it from alpha.
     """
 
-    fit: Fit
+    fit: Any
     scores: np.ndarray
     groups: np.ndarray | None
     tuning_cases: int
@@ -47,19 +41,16 @@ class Calibration:
             return None
         if cases.groups is None:
             raise ValueError(
-                "the predictor has a threshold for each group; give the cases' groups, "
-                "with groups= or --group"
+                "the predictor has a threshold for each group; give the cases' `groups`"
             )
         return cases.groups
 
     def sections(self) -> Sections:
-        state = asdict(self)
-        fit = {"kind": type(self.fit).__name__, **state.pop("fit")}
-        del state["expected"]
-        return {"fit": fit, "calibration": state, "expected": self.expected.stored()}
+        """Return all but the fit, as a file holds it."""
+        names = ("scores", "groups", "tuning_cases", "learned", "levels")
+        state = {name: getattr(self, name) for name in names}
+        return {"calibration": state, "expected": self.expected.stored()}
 
     @classmethod
-    def from_sections(cls, sections: Sections) -> "Calibration":
-        fit, state = dict(sections["fit"]), dict(sections["calibration"])
-        state["expected"] = Expected.restored(sections["expected"])
-        return cls(_FITS[fit.pop("kind")](**fit), **state)
+    def from_sections(cls, fit: Any, sections: Sections) -> "Calibration":
+        return cls(fit, expected=Expected.restored(sections["expected"]), **sections["calibration"])

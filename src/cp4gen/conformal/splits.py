@@ -16,7 +16,7 @@ def split_cases(cases: Cases, by: str | None, count: int, seed: int) -> tuple[li
     of one time together, since they are rarely independent.
     """
     if count < 1 or seed < 0:
-        raise ValueError(f"--splits must be at least 1 and --seed 0, not {count} and {seed}")
+        raise ValueError(f"`splits` must be at least 1 and `seed` 0, not {count} and {seed}")
     columns = {name.casefold(): values for name, values in cases.labels.items()}
     if cases.groups is not None:
         columns.setdefault("group", cases.groups)

@@ -1,65 +1,101 @@
-"""The files of a run: a JSON record, its arrays, and the plans that say what should exist."""
+"""A run's result, its files, and the plans that say which results should exist."""
 
-import hashlib
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cp4gen.core.records import optional, plain, typed
+from cp4gen.core.summaries import Conditional, Measures
+from cp4gen.experiments.settings import Settings
 from cp4gen.files.archive import check_format, write_archive
 from cp4gen.files.atomic import PathLike, write_text
+from cp4gen.files.digest import digest
 from cp4gen.files.strict_json import strict_json
-
-Record = dict[str, Any]
 
 VERSION = 1
 
 
-def digest(*parts: Any) -> str:
-    """Return a short, stable name for arrays and JSON values."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            hasher.update(np.ascontiguousarray(part, dtype=float).data)
-            part = part.shape
-        hasher.update(json.dumps(part, sort_keys=True).encode())
-    return hasher.hexdigest()[:10]
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One candidate of a sweep, measured on each split."""
+
+    k: int
+    threshold: float | dict[str, float]
+    keep: float | None = optional()
+    tune: Measures | None = optional()
+    calib: Measures
+    test: Measures
 
 
-def write_result(path: Path, record: Record, arrays: Mapping[str, np.ndarray]) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A run. `source_digest` stands for the user's code in it, and `path` is where it was read."""
+
+    cp4gen: str
+    settings: Settings
+    has_confidence: bool
+    select_on: str | None
+    selected: int
+    rows: list[Row]
+    conditional: Conditional
+    learned: dict[str, Any]
+    data_fingerprint: str = ""
+    source_digest: str | None = optional()
+    path: Path | None = optional()
+
+
+def write_result(folder: Path, result: Result, arrays: Mapping[str, np.ndarray]) -> Path:
     """Write the arrays and then the record, so that a record stands for a finished run."""
-    header = {"settings": record["settings"]}
+    path = folder / f"{result.settings.name}_{result.data_fingerprint}.json"
+    header = {"settings": plain(result.settings)}
     write_archive(path.with_suffix(".npz"), "result arrays", VERSION, header, arrays)
-    _write_json(path, "result", record)
+    _write_json(path, "result", plain(result))
+    return path
 
 
-def write_plan(output_path: PathLike, settings: Sequence[Record]) -> None:
+def is_done(
+    settings: Settings, folder: PathLike, fingerprint: str | None = None, source: str | None = None
+) -> bool:
+    """Whether the run has a result for this data and this user's code; None stands for any."""
+    paths = list(Path(folder).glob(f"{settings.name}_{fingerprint or '*'}.json"))
+    if source is None:
+        return bool(paths)
+    return any(each.source_digest == source for path in paths for each in read_results(path)[0])
+
+
+def write_plan(output_path: PathLike, grid: list[Settings]) -> None:
     """Record the runs that a launch intends, so that a summary can name the missing ones."""
-    _write_json(Path(output_path) / f"plan_{digest(settings)}.json", "plan", {"runs": settings})
+    runs = plain(grid)
+    _write_json(Path(output_path) / f"plan_{digest(runs)}.json", "plan", {"runs": runs})
 
 
-def read_results(folder: PathLike) -> tuple[list[Record], list[Record]]:
+def read_results(folder: PathLike) -> tuple[list[Result], list[Settings]]:
     """Return the results in a folder or tree, and the settings of every planned run."""
     results, planned = [], []
     for path, record in _own_json_files(Path(folder)):
-        if record["format"] == "cp4gen plan":
-            check_format(record, path, "plan", VERSION)
-            planned += record["runs"]
-        elif record["format"] == "cp4gen result":
-            check_format(record, path, "result", VERSION)
-            results.append({**record, "rows": _with_infinities(record["rows"]), "path": path})
+        try:
+            if record["format"] == "cp4gen plan":
+                check_format(record, path, "plan", VERSION)
+                planned += [typed(Settings, run) for run in record["runs"]]
+            elif record["format"] == "cp4gen result":
+                check_format(record, path, "result", VERSION)
+                results.append(replace(typed(Result, record), path=path))
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"{path} is damaged: a part is missing ({error})") from error
     return results, planned
 
 
-def _write_json(path: Path, kind: str, content: Record) -> None:
+def _write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
     record = {"format": f"cp4gen {kind}", "version": VERSION, **content}
     write_text(path, json.dumps(strict_json(record), indent=1) + "\n")
 
 
-def _own_json_files(root: Path) -> Iterator[tuple[Path, Record]]:
+def _own_json_files(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     if not root.exists():
         raise FileNotFoundError(f"there is no folder {root}")
     for path in [root] if root.is_file() else sorted(root.rglob("[!.]*.json")):
@@ -70,11 +106,3 @@ def _own_json_files(root: Path) -> Iterator[tuple[Path, Record]]:
             continue
         if isinstance(record, dict) and "format" in record:
             yield path, record
-
-
-def _with_infinities(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_infinities(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_infinities(item) for item in value]
-    return float(value) if value in ("Infinity", "-Infinity") else value

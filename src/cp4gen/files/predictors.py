@@ -1,5 +1,6 @@
 """The file of a saved predictor: named sections of plain values and arrays."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,18 @@ def write_predictor(path: PathLike, sections: Sections) -> None:
             if isinstance(value, np.ndarray):
                 arrays[f"{section}.{name}"] = value
             else:
-                plain[section][name] = value.item() if isinstance(value, np.generic) else value
+                plain[section][name] = _checked(value, f"{name} of the {section}")
     write_archive(path, KIND, VERSION, {"sections": plain}, arrays)
+
+
+def _checked(value: Any, what: str) -> Any:
+    """Return plain data, in which numpy's numbers are Python's, or refuse what JSON cannot hold."""
+    try:
+        return json.loads(json.dumps(value, default=lambda item: item.tolist()))
+    except (AttributeError, TypeError):
+        raise ValueError(
+            f"cannot save {what}: it must be numbers, text or an array, not {value!r}"
+        ) from None
 
 
 def read_predictor(path: PathLike) -> Sections:
@@ -36,7 +47,10 @@ def read_predictor(path: PathLike) -> Sections:
 
 
 def _from_version_1(sections: Sections) -> Sections:
-    """Version 1 kept what new cases must look like among the calibration's own values."""
+    """Version 1 had the classes' names, and what new cases must look like, in other sections."""
+    classes = {"method": sections["method"].pop("name").replace("-", "")}
+    classes["fit"] = sections["fit"].pop("kind")
     calibration = sections["calibration"]
     names = ("members", "dimension", "coordinates", "reading")
-    return {**sections, "expected": {name: calibration.pop(name) for name in names}}
+    expected = {name: calibration.pop(name) for name in names}
+    return {**sections, "classes": classes, "expected": expected}

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cp4gen.core.records import plain
 from cp4gen.core.text import label_text
 
 
 def strict_json(value: object) -> object:
     """Return plain data that any JSON parser reads: NaN as null, infinity as "Infinity"."""
+    value = plain(value)
     if isinstance(value, np.datetime64):
         return label_text(np.array([value]))[0]
     if isinstance(value, np.ndarray | np.generic):

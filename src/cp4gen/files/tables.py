@@ -4,10 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from cp4gen.core.text import display
 
+# One line of a table, by column.
+Cells = dict[str, Any]
 Rows = Sequence[Mapping[str, object]]
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

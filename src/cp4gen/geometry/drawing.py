@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,26 +16,6 @@ from cp4gen.geometry.pieces import Flags, Floats, Pieces
 
 _OPACITY = 0.22
 _STEPS = 720  # around each ellipse
-
-
-def chosen_coordinates(
-    chosen: Sequence[int | str], d: int, names: tuple[str, ...] | None
-) -> list[int]:
-    """The positions of the one or two coordinates to draw."""
-    wanted = [chosen] if isinstance(chosen, str | Integral) else list(chosen)
-    if d == 1 and wanted == [0, 1]:
-        return [0]
-    positions = []
-    for item in wanted:
-        if isinstance(item, str) and names and item in names:
-            positions.append(names.index(item))
-        elif isinstance(item, Integral) and -d <= int(item) < d:
-            positions.append(int(item) % d)
-        else:
-            raise ValueError(f"no coordinate {item!r}: the choices are {list(names or range(d))}")
-    if len(positions) not in (1, 2) or len(set(positions)) != len(positions):
-        raise ValueError(f"coordinates must be one or two different ones, not {chosen!r}")
-    return positions
 
 
 def draw(pieces: Pieces, ax: Axes | None, names: list[str], color: Any, label: str | None) -> Axes:

@@ -11,27 +11,6 @@ from cp4gen.geometry.pieces import Floats
 from cp4gen.reading.given import as_points
 
 
-def case_selection(index: Any, n: int) -> slice | np.ndarray:
-    """A slice, mask or array of positions that keeps the axis of cases."""
-    if isinstance(index, slice):
-        return index
-    cases = np.asarray(index)
-    if cases.ndim == 0 and cases.dtype.kind in "iu":
-        if not -n <= cases < n:
-            raise IndexError(f"case {cases} is out of range for {n:,} cases")
-        start = int(cases) % n
-        return slice(start, start + 1)
-    if (
-        isinstance(index, tuple)
-        or cases.ndim != 1
-        or (cases.size and cases.dtype.kind not in "biu")
-    ):
-        raise IndexError(
-            "regions are indexed by a position, a slice, a list of positions or a mask"
-        )
-    return cases if cases.size else slice(0, 0)
-
-
 def as_query(
     given: Any, n: int, d: int, labels: dict[str, np.ndarray], coordinates: tuple[str, ...] | None
 ) -> tuple[Floats, tuple[int, ...]]:

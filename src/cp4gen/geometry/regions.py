@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cp4gen.core.checks import as_floats
+from cp4gen.core.sets import Sets, VolumeEstimate, read_only
 from cp4gen.core.text import counted
 from cp4gen.geometry.decisions import best_points, nearest_points, projection, robust_constraints
 from cp4gen.geometry.line import interval_counts, intervals
 from cp4gen.geometry.pieces import Counts, Flags, Floats, Pieces, mixture_of_ellipsoids
-from cp4gen.geometry.queries import as_objectives, as_query, as_rows, case_selection
-from cp4gen.geometry.volume import TOLERANCE, VolumeEstimate, estimate_volume
+from cp4gen.geometry.queries import as_objectives, as_query, as_rows
+from cp4gen.geometry.volume import TOLERANCE, estimate_volume
 from cp4gen.mixtures.mixture import Mixture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Regions:
+class Regions(Sets):
     """An immutable batch of sets {y : score(y) <= threshold}, each a union of ellipsoids.
 
-    A threshold of +inf gives the whole space, and -inf the empty set. The mixture is kept, not
-    copied. Predictors return regions, and `from_ellipsoids` builds them directly:
+    Predictors return regions, and `from_ellipsoids` builds them directly. They have the verbs of
+    all `Sets`, and those for decisions: `maximize`, `nearest`, `project` and others.
 
+    Parameters
+    ----------
+    mixture : Mixture
+        It defines the score, and is kept, not copied.
+    thresholds : array (cases,)
+        +inf gives the whole space, and -inf the empty set.
+    labels, coordinates : optional
+        As for `Sets`.
+
+    Examples
+    --------
     >>> regions = Regions.from_ellipsoids([[[0.0], [1.5], [9.0]]], np.ones((1, 3, 1, 1)))
     >>> regions
     Regions(1 case, d=1, up to 3 pieces)
@@ -36,7 +48,7 @@ class Regions:
     [[True, False]]
     """
 
-    __slots__ = ("_coordinates", "_labels", "_mixture", "_thresholds")
+    __slots__ = ("_mixture", "_thresholds")
 
     def __init__(
         self,
@@ -45,18 +57,14 @@ class Regions:
         labels: Mapping[str, ArrayLike] | None = None,
         coordinates: Sequence[str] | None = None,
     ) -> None:
+        n, _, d = mixture.centers.shape
+        super().__init__(n, d, labels, coordinates)
         self._mixture = mixture
         self._thresholds = np.array(thresholds, dtype=float)
-        self._labels = {name: np.array(values) for name, values in (labels or {}).items()}
-        self._coordinates = None if coordinates is None else tuple(coordinates)
-        n, _, d = mixture.centers.shape
-        for name, values in [("thresholds", self._thresholds), *self._labels.items()]:
-            if values.shape != (n,):
-                raise ValueError(f"{name} must have shape ({n},), one a case, not {values.shape}")
+        if self._thresholds.shape != (n,):
+            raise ValueError(f"thresholds must have shape ({n},), not {self._thresholds.shape}")
         if np.isnan(self._thresholds).any():
             raise ValueError(f"the threshold of case {np.isnan(self._thresholds).argmax()} is NaN")
-        if self._coordinates is not None and len(self._coordinates) != d:
-            raise ValueError(f"{len(self._coordinates)} coordinate names were given for d = {d}")
 
     @classmethod
     def from_ellipsoids(cls, centers: ArrayLike, shapes: ArrayLike) -> Regions:
@@ -67,21 +75,9 @@ class Regions:
         mixture = mixture_of_ellipsoids(as_floats(centers, "centers"), as_floats(shapes, "shapes"))
         return cls(mixture, np.full(len(mixture), 0.5))
 
-    def __len__(self) -> int:
-        return len(self._thresholds)
-
-    def __getitem__(self, index: int | slice | ArrayLike) -> Regions:
-        """Select cases by position, slice or mask; one position gives `Regions` of length 1."""
-        cases = case_selection(index, len(self))
-        labels = {name: values[cases] for name, values in self._labels.items()}
+    def take(self, cases: slice | np.ndarray, labels: dict[str, np.ndarray]) -> Regions:
+        """The regions of these cases; see `Sets.take`."""
         return Regions(self._mixture[cases], self._thresholds[cases], labels, self._coordinates)
-
-    def __iter__(self) -> Iterator[Regions]:
-        return (self[case] for case in range(len(self)))
-
-    def __contains__(self, point: ArrayLike) -> bool:
-        self._one("contains")
-        return bool(self.contains(point).all())
 
     def __reduce__(self) -> tuple[type[Regions], tuple[Any, ...]]:
         return Regions, (self._mixture, self._thresholds, self._labels, self._coordinates)
@@ -93,27 +89,12 @@ class Regions:
     @property
     def mixture(self) -> Mixture:
         """The mixture whose score defines the sets, read-only."""
-        return Mixture(*map(_read_only, self._mixture.arrays()))
+        return Mixture(*map(read_only, self._mixture.arrays()))
 
     @property
     def thresholds(self) -> Floats:
         """Each case's threshold on the score, read-only."""
-        return _read_only(self._thresholds)
-
-    @property
-    def labels(self) -> dict[str, np.ndarray]:
-        """What names the cases, such as time or place: read-only arrays of one value a case."""
-        return {name: _read_only(values) for name, values in self._labels.items()}
-
-    @property
-    def coordinates(self) -> tuple[str, ...] | None:
-        """The names of the d coordinates, if they have any."""
-        return self._coordinates
-
-    @property
-    def dimension(self) -> int:
-        """The number of coordinates, d."""
-        return int(self._mixture.centers.shape[2])
+        return read_only(self._thresholds)
 
     @property
     def pieces(self) -> Pieces:
@@ -144,6 +125,11 @@ class Regions:
         centers, axes = self[case]._one("ellipsoids").axes_of(0)
         return centers, axes @ axes.swapaxes(1, 2)
 
+    def details(self, case: int) -> dict[str, Any]:
+        """One case's ellipsoids, as a JSON file holds them."""
+        pieces = zip(*self.ellipsoids(case), strict=True)
+        return {"ellipsoids": [{"center": center, "shape": shape} for center, shape in pieces]}
+
     def contains(self, points: ArrayLike) -> Flags:
         """Whether score <= threshold: (cases, d) -> (cases,) and (cases, p, d) -> (cases, p).
 
@@ -164,7 +150,7 @@ class Regions:
         """For d = 1, how many disjoint intervals each case has."""
         return interval_counts(self._line("interval_counts"))
 
-    def volume_estimate(
+    def volume_estimate(  # type: ignore[override]
         self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
     ) -> VolumeEstimate:
         """The volume of each whole set, with its logarithm and standard error.
@@ -174,18 +160,6 @@ class Regions:
         points a case. A case's result depends only on that case and these arguments.
         """
         return estimate_volume(self.pieces, seed, points, tolerance)
-
-    def volume(
-        self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
-    ) -> Floats:
-        """Each set's length, area or volume, as in `volume_estimate`; the whole space has inf."""
-        return estimate_volume(self.pieces, seed, points, tolerance).volume
-
-    def log_volume(
-        self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
-    ) -> Floats:
-        """The logarithm of `volume`, finite even where the volume overflows or underflows."""
-        return estimate_volume(self.pieces, seed, points, tolerance).log_volume
 
     def maximize(self, c: ArrayLike) -> tuple[Floats, Floats]:
         """The largest c'y in each set, max over k of c'center + sqrt(c' shape c), and its point.
@@ -246,10 +220,10 @@ class Regions:
         Above 2-d this is the projection on `coordinates`, given by position or name. In 1-d the
         intervals are vertical bands.
         """
-        from cp4gen.geometry.drawing import chosen_coordinates, draw
+        from cp4gen.geometry.drawing import draw
 
         self._one("plot")
-        chosen = chosen_coordinates(coordinates, self.dimension, self._coordinates)
+        chosen = self._positions(coordinates)
         names = [self._coordinates[j] for j in chosen] if self._coordinates else []
         return draw(self.project(np.eye(self.dimension)[chosen]).pieces, ax, names, color, label)
 
@@ -261,17 +235,23 @@ class Regions:
         return as_query(points, len(self), self.dimension, self._labels, self._coordinates)
 
     def _one(self, verb: str) -> Pieces:
-        if len(self) != 1:
-            raise ValueError(f"{verb} takes one case, not {len(self):,}: use regions[i].{verb}")
+        self._require_one(verb)
         return self.pieces
 
     def _line(self, verb: str) -> Pieces:
-        if self.dimension != 1:
-            raise ValueError(f"{verb} needs d = 1, not {self.dimension}: project on a row first")
+        self._require_line(verb)
         return self.pieces
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+class NestedRegions(NamedTuple):
+    """The regions of a mixture at every threshold."""
+
+    mixture: Mixture
+    labels: dict[str, np.ndarray]
+    coordinates: tuple[str, ...] | None
+
+    def scores(self, observations: np.ndarray) -> np.ndarray:
+        return self.mixture.score(observations[:, None])[:, 0]
+
+    def sets(self, thresholds: np.ndarray) -> Regions:
+        return Regions(self.mixture, thresholds, self.labels, self.coordinates)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from numbers import Real
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from cp4gen.core.checks import check_whole
 from cp4gen.core.chunks import map_chunks
+from cp4gen.core.sets import VolumeEstimate
 from cp4gen.geometry.designs import BLOCKS
 from cp4gen.geometry.line import lengths
 from cp4gen.geometry.pieces import Counts, Flags, Floats, Pieces
@@ -19,14 +20,6 @@ MIN_TOLERANCE = 1e-5
 MAX_POINTS = 10**10
 _AIM = 0.4  # share of the tolerance to aim at, since the pilot's variance is itself an estimate
 _MANY_BALLS = 1000  # past this, visiting a sample of them may be quicker than visiting all
-
-
-class VolumeEstimate(NamedTuple):
-    """One value a case. `standard_error` is in the units of `volume`, and 0 where it is exact."""
-
-    volume: Floats
-    log_volume: Floats
-    standard_error: Floats
 
 
 class _Sampler(Protocol):

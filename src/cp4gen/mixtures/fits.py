@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cp4gen.mixtures.mixture import Fit, Mixture
+from cp4gen.core.cases import Cases
+from cp4gen.mixtures.mixture import RELATIVE_BETA, Fit, Mixture
 
 # The shares of the members that HD-PCP tries.
 KEEP_GRID = (1.0, 0.95, 0.6, 0.5, 0.3)
@@ -88,3 +89,9 @@ def require_confidence(confidence: np.ndarray | None) -> np.ndarray:
             "confidence; use PCP, CP4Gen or Auto, or supply one for each member"
         )
     return confidence
+
+
+def common_beta(tuning: Cases) -> float:
+    """Return a thousandth of the median spread of the ensembles that have any."""
+    spreads = tuning.spread()
+    return RELATIVE_BETA * (float(np.median(spreads[spreads > 0])) if spreads.any() else 1.0)

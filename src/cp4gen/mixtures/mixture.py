@@ -22,10 +22,22 @@ def kernel_input(array: np.ndarray) -> np.ndarray:
 class Mixture:
     """One mixture for each case, in the form that the score needs.
 
-    `centers` is (cases, K, d). `factors` are the lower Cholesky factors of the covariances,
-    (cases, K, d, d), or (cases, 1, d, d) when a case's components share one. `offsets` (cases, K)
-    is the score at each centre, -log w + (d/2) log 2 pi + (1/2) log|S| for a Gaussian mixture,
-    and infinite for a component that the case does not use.
+        score(y) = min over k of  offset_k + |inv(factor_k) (y - center_k)|^2 / 2
+
+    Parameters
+    ----------
+    centers : array (cases, K, d)
+    factors : array (cases, K, d, d), or (cases, 1, d, d) when a case's components share one
+        The lower Cholesky factors of the covariances S.
+    offsets : array (cases, K)
+        The score at each centre: -log w + (d/2) log 2 pi + (1/2) log|S| for a Gaussian mixture,
+        and infinite for a component that the case does not use.
+
+    Examples
+    --------
+    >>> mixture = Mixture(np.zeros((1, 1, 2)), np.eye(2)[None, None], np.zeros((1, 1)))
+    >>> mixture.score(np.array([[[3.0, 4.0]]])).tolist()
+    [[12.5]]
     """
 
     centers: np.ndarray
@@ -39,6 +51,7 @@ class Mixture:
         return Mixture(self.centers[index], self.factors[index], self.offsets[index])
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the centres, factors and offsets."""
         return self.centers, self.factors, self.offsets
 
     def score(self, points: np.ndarray) -> np.ndarray:
@@ -105,7 +118,27 @@ def score_cases(fit: Fit, cases: Cases) -> np.ndarray:
 
 def _fit_chunk(fit: Fit, cases: Cases) -> Mixture:
     confidence = None if cases.confidence is None else kernel_input(cases.confidence)
-    return fit(kernel_input(cases.ensembles), confidence)
+    if type(fit).__module__.startswith("cp4gen."):
+        return fit(kernel_input(cases.ensembles), confidence)
+    # A user's fit gets a copy, which it may sort in place. The kernels check no bounds.
+    mixture = fit(np.array(cases.ensembles, dtype=float), confidence)
+    if fault := _fault(mixture, len(cases), cases.dimension):
+        raise ValueError(f"{type(fit).__name__} must return a Mixture {fault}")
+    return mixture
+
+
+def _fault(mixture: Mixture, n: int, d: int) -> str | None:
+    if not isinstance(mixture, Mixture):
+        return f"and not {type(mixture).__name__}"
+    shapes = [np.shape(array) for array in mixture.arrays()]
+    k = shapes[2][-1] if shapes[2] else 0
+    if shapes not in ([(n, k, d), (n, own, d, d), (n, k)] for own in (1, k)):
+        return f"of shapes ({n}, K, {d}), ({n}, K, {d}, {d}) and ({n}, K), not {shapes}"
+    if not all(np.isfinite(array).all() for array in (mixture.centers, mixture.factors)):
+        return "of finite centers and factors; a missing member is NaN, so use np.nanmean and such"
+    if np.triu(mixture.factors, 1).any() or (np.einsum("nkii->nki", mixture.factors) <= 0).any():
+        return "whose factors are lower triangular with a positive diagonal, as from a Cholesky"
+    return "whose offsets are not NaN" if np.isnan(mixture.offsets).any() else None
 
 
 def _cost(fit: Fit, cases: Cases) -> float:

@@ -1,20 +1,19 @@
 """The charts of the evaluation report, drawn from its summary."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-Row = dict[str, Any]
+from cp4gen.core.summaries import Coverage, Level
 
 _INK, _ALERT = "#0072B2", "#D55E00"
 _MOST_GROUPS, _MOST_COORDINATES, _MOST_RANK_BINS = 60, 8, 25
 
 
-def level_chart(rows: Sequence[Row]) -> Figure:
+def level_chart(rows: Sequence[Level]) -> Figure:
     figure, ax = _chart(4.6, 3.4)
     level, covered, low, high = (
         _column(rows, name) for name in ("level", "coverage", "low", "high")
@@ -28,15 +27,17 @@ def level_chart(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def coverage_chart(rows: Sequence[Row], names: Sequence[str], target: float, wide: bool) -> Figure:
+def coverage_chart(
+    rows: Sequence[Coverage], names: Sequence[str], target: float, wide: bool
+) -> Figure:
     """Draw each part's coverage with its interval, in red where that is wholly below the target."""
     kept = np.sort(np.argsort(_column(rows, "coverage_high"), kind="stable")[:_MOST_GROUPS])
     figure, ax = _chart(9.4 if wide else 4.6, 3.4)
     ax.axhline(target, color="0.4", linestyle="--", linewidth=1)
     for position, row in enumerate(rows[index] for index in kept):
-        color = _ALERT if row["coverage_high"] < target else _INK
-        ax.vlines(position, row["coverage_low"], row["coverage_high"], color=color)
-        ax.plot(position, row["coverage"], "o", color=color, markersize=4.5)
+        color = _ALERT if row.coverage_high < target else _INK
+        ax.vlines(position, row.coverage_low, row.coverage_high, color=color)
+        ax.plot(position, row.coverage, "o", color=color, markersize=4.5)
     labels = [names[index][:24] for index in kept]
     crowded = (max(map(len, labels)) + 1) * len(labels) > (110 if wide else 55)
     ax.set_xticks(range(len(kept)), labels, parse_math=False, fontsize=8, rotation=90 * crowded)
@@ -89,5 +90,5 @@ def _chart(width: float, height: float) -> tuple[Figure, Axes]:
     return figure, ax
 
 
-def _column(rows: Sequence[Row], name: str) -> np.ndarray:
-    return np.array([row[name] for row in rows])
+def _column(rows: Sequence[object], name: str) -> np.ndarray:
+    return np.array([getattr(row, name) for row in rows])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.sets import Sets
 from cp4gen.core.text import counted, label_text
-from cp4gen.geometry.regions import Regions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,17 +17,18 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 METHOD_COLORS = {"PCP": "#E69F00", "HD-PCP": "#CC79A7", "CP4Gen": "#0072B2", "Auto": "#009E73"}
-_OBSERVED = "#D55E00"
+_OTHER_METHODS, _OBSERVED = "#56B4E9", "#D55E00"
 _MOST_ALONG_X, _MOST_SIDE_BY_SIDE = 1000, 150
 
 
 def gallery(
-    regions: Regions, cases: Cases, title: str, color: str, x: np.ndarray | None = None
+    regions: Sets, cases: Cases, title: str, method: str, x: np.ndarray | None = None
 ) -> Figure:
     """Draw many 1-d sets, along x if there is one feature, or a few sets of more dimensions."""
     from matplotlib.colors import to_hex, to_rgb
     from matplotlib.figure import Figure
 
+    color = METHOD_COLORS.get(method, _OTHER_METHODS)
     figure = Figure(figsize=(9.6, 6.6), layout="constrained")
     pale = to_hex((0.45 + 0.55 * np.array(to_rgb(color))).tolist())
     if regions.dimension > 1:
@@ -46,7 +47,7 @@ def gallery(
 
 
 def draw_case(
-    ax: Axes, region: Regions, case: Cases, color: str, pair: tuple[int, int] = (0, 1)
+    ax: Axes, region: Sets, case: Cases, color: str, pair: tuple[int, int] = (0, 1)
 ) -> None:
     """Draw one case's set, members and observation on a pair of coordinates."""
     members, observation = case.ensembles[0][:, pair], case.observed[0, pair]
@@ -55,7 +56,7 @@ def draw_case(
     ax.plot(*observation, "*", color=_OBSERVED, label="observation", ms=13, mec="white", mew=0.6)
 
 
-def _draw_panels(figure: Figure, regions: Regions, cases: Cases, color: str) -> None:
+def _draw_panels(figure: Figure, regions: Sets, cases: Cases, color: str) -> None:
     """Show cases from the least to the most uncertain; above 2-d, each on three pairs."""
     pairs = [(0, 1)]
     if regions.dimension > 2:
@@ -78,7 +79,7 @@ def _draw_panels(figure: Figure, regions: Regions, cases: Cases, color: str) -> 
         ax.tick_params(labelsize=8)
 
 
-def _caption(region: Regions, case: Cases, index: int) -> str:
+def _caption(region: Sets, case: Cases, index: int) -> str:
     name = ", ".join(label_text(column)[0] for column in case.labels.values()) or f"case {index}"
     if region.is_empty[0] or region.is_everything[0]:
         return f"{name[:40]}\n{'the empty set' if region.is_empty[0] else 'the whole space'}"
@@ -88,9 +89,7 @@ def _caption(region: Regions, case: Cases, index: int) -> str:
     return f"{name[:40]}\n{size} {region.volume()[0]:.3g}, {shape}, {outcome}"
 
 
-def _draw_along_x(
-    figure: Figure, regions: Regions, cases: Cases, color: str, x: np.ndarray
-) -> None:
+def _draw_along_x(figure: Figure, regions: Sets, cases: Cases, color: str, x: np.ndarray) -> None:
     """Show the sets against the feature and, since they may be thinner than a line, magnified."""
     whole, magnified = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     regions, observed, x = (
@@ -116,7 +115,7 @@ def _draw_along_x(
     magnified.set(xlabel="x", ylabel="from its centre")
 
 
-def _draw_side_by_side(ax: Axes, regions: Regions, cases: Cases, color: str) -> None:
+def _draw_side_by_side(ax: Axes, regions: Sets, cases: Cases, color: str) -> None:
     order = np.argsort(np.nanmedian(cases.ensembles[:, :, 0], axis=1), kind="stable")
     count = min(len(order), _MOST_SIDE_BY_SIDE)
     shown = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
@@ -127,7 +126,7 @@ def _draw_side_by_side(ax: Axes, regions: Regions, cases: Cases, color: str) -> 
     ax.set_ylabel(coordinate_names(cases)[0][:60], parse_math=False)
 
 
-def _finite_intervals(regions: Regions, observed: np.ndarray) -> list[np.ndarray]:
+def _finite_intervals(regions: Sets, observed: np.ndarray) -> list[np.ndarray]:
     """Return the intervals, with the whole line cut off as far as anything else reaches."""
     intervals = regions.intervals()
     ends = np.concatenate(intervals)

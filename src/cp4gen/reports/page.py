@@ -6,10 +6,11 @@ import base64
 import io
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cp4gen.core.summaries import Coverage, Summary
 from cp4gen.core.text import display, from_logarithm
 from cp4gen.files.atomic import PathLike, write_text
 from cp4gen.files.strict_json import strict_json
@@ -17,7 +18,6 @@ from cp4gen.files.strict_json import strict_json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Summary = dict[str, Any]
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
@@ -36,22 +36,18 @@ img { width: 100%; }
 
 def alerts(summary: Summary) -> list[str]:
     """Return what the user must know about an evaluation, if anything."""
-    found, target, shift = [], 1 - summary["alpha"], summary["shift"]
-    if summary["coverage_high"] < target:
-        found.append(f"Coverage is {summary['coverage']:.1%}, below the {target:.1%} asked for.")
-    if shift["shifted"]:
-        remedy = "Calibrate on recent cases, or follow the drift with --online."
+    found, target, shift = [], 1 - summary.alpha, summary.shift
+    if summary.coverage_high < target:
+        found.append(f"Coverage is {summary.coverage:.1%}, below the {target:.1%} asked for.")
+    if shift.shifted:
+        remedy = "Calibrate on recent cases, or follow the drift with `online=True`."
         found.append(
             "The new scores no longer look like the calibration scores: they are "
-            f"{shift['direction']} (p = {shift['p_value']:.1g}), so the guarantee may not hold. "
-            + (
-                "The running level makes up for it in the long run."
-                if summary["online"]
-                else remedy
-            )
+            f"{shift.direction} (p = {shift.p_value:.1g}), so the guarantee may not hold. "
+            + ("The running level makes up for it in the long run." if summary.online else remedy)
         )
-    if summary["whole_space_share"]:
-        found.append(f"{summary['whole_space_share']:.1%} of the sets are the whole space.")
+    if summary.whole_space_share:
+        found.append(f"{summary.whole_space_share:.1%} of the sets are the whole space.")
     return found
 
 
@@ -59,20 +55,19 @@ def write_report(
     path: PathLike,
     title: str,
     remarks: Sequence[str],
+    warnings: Sequence[str],
     summary: Summary,
     volumes: np.ndarray,
     coordinates: Sequence[str],
     gallery: Figure,
 ) -> None:
     figures = {
-        "coverage": f"{summary['coverage']:.1%}",
-        "95% interval": f"{100 * summary['coverage_low']:.1f}-{summary['coverage_high']:.1%}",
-        "mean volume": display(from_logarithm(summary["volume"], summary["log_volume"])),
-        "median volume": display(
-            from_logarithm(summary["median_volume"], summary["log_median_volume"])
-        ),
-        "pieces per set": f"{summary['complexity']:.1f}",
-        "empty sets": f"{summary['empty_share']:.1%}",
+        "coverage": f"{summary.coverage:.1%}",
+        "95% interval": f"{100 * summary.coverage_low:.1f}-{summary.coverage_high:.1%}",
+        "mean volume": display(from_logarithm(summary.volume, summary.log_volume)),
+        "median volume": display(from_logarithm(summary.median_volume, summary.log_median_volume)),
+        "pieces per set": f"{summary.complexity:.1f}",
+        "empty sets": f"{summary.empty_share:.1%}",
     }
     page = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -83,7 +78,7 @@ def write_report(
         "<dl>",
         *(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()),
         "</dl>",
-        *(f'<p class="alert">{escape(alert)}</p>' for alert in alerts(summary)),
+        *(f'<p class="alert">{escape(alert)}</p>' for alert in warnings),
         "<main>",
         *(_section(*parts) for parts in _charts(summary, volumes, coordinates)),
         _section(
@@ -104,46 +99,40 @@ def _charts(
 ) -> list[tuple[str, str, Figure]]:
     from cp4gen.reports.charts import coverage_chart, level_chart, rank_chart, volume_chart
 
-    def by(name: str, labels: Sequence[str], wide: bool = False) -> Figure:
-        return coverage_chart(summary[name], labels, 1 - summary["alpha"], wide)
+    def by(rows: Sequence[Coverage], labels: Sequence[str], wide: bool = False) -> Figure:
+        return coverage_chart(rows, labels, 1 - summary.alpha, wide)
 
-    spreads = [
-        f"up to\n{float(f'{row_max:.3g}'):g}" for row_max in _values(summary, "by_spread", "to")
-    ]
-    starts = [str(strict_json(start)) for start in _values(summary, "by_time", "from")]
+    spreads = [f"up to\n{float(f'{part.to:.3g}'):g}" for part in summary.by_spread]
+    starts = [str(strict_json(part.from_)) for part in summary.by_time]
     charts = [
         (
             "Coverage against level",
             "At fixed levels, new cases that are like the calibration cases stay in the band. "
             "Ties and small groups lift coverage above it.",
-            level_chart(summary["by_level"]),
+            level_chart(summary.by_level),
         ),
         (
             "Coverage by ensemble spread",
             "Fifths of the cases, with 95% intervals. The guarantee is on average: "
             "red marks a part that gets less than was asked for.",
-            by("by_spread", spreads),
+            by(summary.by_spread, spreads),
         ),
         (
             "Coverage over time",
             "Successive periods, each named by its first date or case.",
-            by("by_time", starts),
+            by(summary.by_time, starts),
         ),
         ("Volumes", "Empty sets and the whole space are left out.", volume_chart(volumes)),
     ]
-    if "by_group" in summary:
-        groups = by("by_group", _values(summary, "by_group", "group"), wide=True)
+    if summary.by_group:
+        groups = by(summary.by_group, [each.group for each in summary.by_group], wide=True)
         charts.append(("Coverage by group", "With 95% intervals; the lowest 60 at most.", groups))
     explanation = (
         "Where the observation falls among the raw members. Flat is ideal; a slope or one tall "
         "end shows bias, and a U shape an ensemble that is too narrow."
     )
-    ranks = rank_chart(summary["rank_histogram"], coordinates)
+    ranks = rank_chart(summary.rank_histogram, coordinates)
     return [*charts, ("Rank histogram", explanation, ranks)]
-
-
-def _values(summary: Summary, table: str, column: str) -> list[Any]:
-    return [row[column] for row in summary[table]]
 
 
 def _section(heading: str, explanation: str, figure: Figure) -> str:

@@ -1,4 +1,4 @@
-"""Regions as files, labelled by case: JSON with the ellipsoids, or CSV with the bounds."""
+"""Sets as files, labelled by case: JSON with all that defines them, or CSV with the bounds."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,11 +8,11 @@ from typing import Any, TextIO
 import numpy as np
 
 from cp4gen.core.cases import coordinate_names
+from cp4gen.core.sets import Sets
 from cp4gen.core.text import label_text
 from cp4gen.files.atomic import PathLike, atomic_path
 from cp4gen.files.strict_json import strict_json
 from cp4gen.files.tables import write_csv
-from cp4gen.geometry.regions import Regions
 
 VERSION = 1
 _CASES_AT_ONCE = 1024
@@ -23,8 +23,25 @@ def check_regions_path(path: PathLike) -> None:
         raise ValueError(f"regions are written as .json or .csv, and {path} is neither")
 
 
-def write_regions(path: PathLike, regions: Regions, **about: Any) -> None:
-    """Write JSON with the ellipsoids and any keywords, or CSV with the bounds, by the suffix."""
+def write_regions(path: PathLike, regions: Sets, **about: Any) -> None:
+    """Write sets to a file, atomically.
+
+    Parameters
+    ----------
+    path : str or path
+        A .json file gets the whole sets, and a .csv file a row of bounds for each case.
+    regions : Sets
+    **about
+        Plain values for the JSON file's header, such as `alpha=0.1`.
+
+    Examples
+    --------
+    >>> import cp4gen
+    >>> write_regions("sets.csv", cp4gen.Regions.from_ellipsoids([[[5.0]]], [[[[4.0]]]]))
+    >>> print(Path("sets.csv").read_text())
+    case,y0 lower,y0 upper,volume,complexity,intervals
+    0,3.0,7.0,4.0,1,"[[3.0, 7.0]]"
+    """
     check_regions_path(path)
     with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         if temporary.suffix.lower() == ".json":
@@ -33,20 +50,19 @@ def write_regions(path: PathLike, regions: Regions, **about: Any) -> None:
             write_csv(file, table_rows(regions))
 
 
-def write_json(file: TextIO, regions: Regions, about: Mapping[str, Any]) -> None:
+def write_json(file: TextIO, regions: Sets, about: Mapping[str, Any]) -> None:
     """Write one case to a line, so that no more than a block of them is held as text."""
     header = {"format": "cp4gen regions", "version": VERSION, **about}
     header["coordinates"] = coordinate_names(regions)
     file.write(json.dumps(strict_json(header))[:-1])
     file.write(', "cases": [')
     for position, (case, block, index) in enumerate(_described(regions)):
-        pieces = zip(*block.ellipsoids(index), strict=True)
-        case["ellipsoids"] = [{"center": center, "shape": shape} for center, shape in pieces]
+        case |= block.details(index)
         file.write(("," if position else "") + "\n" + json.dumps(strict_json(case)))
     file.write("\n]}\n")
 
 
-def table_rows(regions: Regions) -> Iterator[list[Any]]:
+def table_rows(regions: Sets) -> Iterator[list[Any]]:
     """Yield the header and then a row for each case; an empty set has no bounds."""
     bounds = [f"{name} {side}" for name in coordinate_names(regions) for side in ("lower", "upper")]
     labels = list(regions.labels) or ["case"]
@@ -58,7 +74,7 @@ def table_rows(regions: Regions) -> Iterator[list[Any]]:
         yield row + ([str(case["intervals"].tolist())] if "intervals" in case else [])
 
 
-def _described(regions: Regions) -> Iterator[tuple[dict[str, Any], Regions, int]]:
+def _described(regions: Sets) -> Iterator[tuple[dict[str, Any], Sets, int]]:
     """Yield each case's description, with the block of regions that holds it and its place."""
     for start in range(0, len(regions), _CASES_AT_ONCE):
         block = regions[start : start + _CASES_AT_ONCE]

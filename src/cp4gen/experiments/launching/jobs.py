@@ -31,13 +31,17 @@ _THREAD_VARIABLES = ("CP4GEN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 @dataclass(frozen=True)
 class Job:
-    """A command that makes one result. Jobs with the same `generator` share a trained model."""
+    """A command that makes one result. Jobs with the same `generator` share a trained model.
+
+    `inputs` are the digests of the data and code that it would run on, as far as they are known.
+    """
 
     name: str
     command: tuple[str, ...]
     folder: Path
     is_done: Callable[[], bool]
     generator: str | None = None
+    inputs: str = ""
 
     @property
     def record(self) -> Path:
@@ -53,6 +57,7 @@ class Attempt(NamedTuple):
 
     log: Path
     slurm_id: str | None = None
+    inputs: str = ""
 
 
 class Status(NamedTuple):
@@ -68,7 +73,7 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 def record_attempt(job: Job, attempt: Attempt) -> None:
     log = attempt.log.relative_to(job.folder)  # so that the folder can be moved
-    record = {"format": "cp4gen job", "version": VERSION, "log": str(log)}
+    record = {"format": "cp4gen job", "version": VERSION, "log": str(log), "inputs": job.inputs}
     write_text(job.record, json.dumps({**record, "slurm_id": attempt.slurm_id}) + "\n")
 
 
@@ -80,7 +85,7 @@ def last_attempt(job: Job) -> Attempt | None:
     except ValueError:
         raise ValueError(f"{job.record} is damaged; delete it if its job is not running") from None
     check_format(record, job.record, "job", VERSION)
-    return Attempt(job.folder / record["log"], record["slurm_id"])
+    return Attempt(job.folder / record["log"], record["slurm_id"], record.get("inputs", ""))
 
 
 def claim(job: Job) -> IO[bytes] | None:
@@ -160,6 +165,8 @@ def _status(job: Job, attempt: Attempt | None, queue: dict[str, str]) -> Status:
     if active:
         running = slurm_state in (None, "RUNNING", "COMPLETING")
         return Status("running" if running else "queued", attempt.log)
+    if not attempt.inputs.startswith(job.inputs):  # it ran on something else
+        return Status("missing")
     if slurm_state in (None, "FAILED", "COMPLETED"):
         return Status("failed", attempt.log, failure_cause(attempt.log))
     return Status("failed", attempt.log, f"Slurm reports {slurm_state}")

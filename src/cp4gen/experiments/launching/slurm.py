@@ -12,7 +12,7 @@ from typing import Any
 
 from cp4gen.experiments.datasets.downloads import user_cache
 from cp4gen.experiments.launching.jobs import SLURM_NAME, Attempt, Job, record_attempt
-from cp4gen.experiments.results import digest
+from cp4gen.files.digest import digest
 
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_", "SUBMITIT_PREEMPT_SIGNAL")
 # An SBATCH_ variable beats the job's script. These would undo what every job relies on,

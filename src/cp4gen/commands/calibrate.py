@@ -1,0 +1,49 @@
+"""Calibrate a method and save it."""
+
+import argparse
+from dataclasses import replace
+
+from cp4gen.commands.console import note, print_json
+from cp4gen.commands.methods import (
+    add_alpha_argument,
+    add_method_arguments,
+    predictor_from,
+)
+from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.core.cases import coordinate_names
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_file_arguments(parser)
+    parser.add_argument("-o", "--output", required=True, help="where to save the predictor")
+    add_alpha_argument(parser)
+    add_method_arguments(parser)
+    parser.add_argument("--seed", type=int, default=0, help="of the tuning share and K-means")
+
+
+def run(args: argparse.Namespace) -> None:
+    model = predictor_from(args)
+    cases, reading = read_cases(args, args.output)
+    calibration = model.calibrate(cases).calibration_
+    model.calibration_ = replace(
+        calibration, expected=replace(calibration.expected, reading=reading)
+    )
+    model.save(args.output)
+    summary = {
+        **{"method": model.name, "alpha": model.alpha, "k": model.k_},
+        **{"threshold": model.threshold_, "coordinates": coordinate_names(cases)},
+        **{"calibration_cases": len(calibration.scores), "tuning_cases": calibration.tuning_cases},
+        **{"unmatched": cases.unmatched, "learned": calibration.learned},
+    }
+    if args.json:
+        print_json(summary)
+    else:
+        tuned = f"tuned on {calibration.tuning_cases:,} cases and " * bool(calibration.tuning_cases)
+        groups = f" in {len(calibration.by_group.sorted)} groups" * calibration.by_group.grouped
+        print(
+            f"{model.name} with K = {model.k_} for {100 * (1 - model.alpha):g}% coverage, "
+            f"{tuned}calibrated on {len(calibration.scores):,} cases{groups}."
+        )
+        if "summary" in calibration.learned:
+            print(calibration.learned["summary"])
+    note(f"saved {args.output}")

@@ -1,0 +1,40 @@
+"""Make sets for new ensembles."""
+
+import argparse
+import sys
+
+from cp4gen.commands.console import note, print_table
+from cp4gen.commands.methods import (
+    add_saved_predictor_arguments,
+    saved_predictor,
+)
+from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.core.text import counted
+from cp4gen.reports.writers import check_regions_path, table_rows, write_json, write_regions
+
+_MOST_ROWS_SHOWN = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_saved_predictor_arguments(parser)
+    add_file_arguments(parser, observations=False)
+    parser.add_argument("-o", "--output", help="regions.json (ellipsoids) or regions.csv (bounds)")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output:
+        check_regions_path(args.output)
+    model = saved_predictor(args)
+    cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
+    regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)
+    about = {"method": model.name, "alpha": model.alpha}
+    if args.output:
+        write_regions(args.output, regions, **about)
+        note(f"saved {counted(len(regions), 'region')} in {args.output}")
+    if args.json:
+        write_json(sys.stdout, regions, about)
+    elif not args.output:
+        header, *rows = table_rows(regions[:_MOST_ROWS_SHOWN])
+        print_table([dict(zip(header, row, strict=True)) for row in rows])
+        if len(regions) > len(rows):
+            note(f"and {len(regions) - len(rows):,} more; -o regions.csv writes them all")

@@ -1,0 +1,98 @@
+"""The flags of a run, which the ablations and the grids share, as `Settings` and back."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from cp4gen.commands.console import one_of
+from cp4gen.commands.methods import add_alpha_argument, add_method_arguments
+from cp4gen.commands.reading import add_reading_arguments
+from cp4gen.core.records import plain
+from cp4gen.dataset import DATASETS, dataset_name, is_trained, kind_of
+from cp4gen.experiments.settings import DEFAULT_MEMBERS, GENERATOR_OVERRIDES, Settings
+from cp4gen.selected_configs import PROTOCOLS
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, many: bool = False) -> None:
+    """Add every flag of a run; with `many`, those that a grid can vary take several values."""
+    add_data_arguments(parser, many)
+    add_method_arguments(parser, many)
+    add = parser.add_argument
+    add("--volume_method", **one_of(["exact", "paper"]), help="default: as the protocol says")
+    add("--mc_points", type=int, help="points per case, for either volume estimator")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser, many: bool = False) -> None:
+    several: dict[str, Any] = {"nargs": "+"} if many else {}
+    add = parser.add_argument
+    add(
+        *("--dataset", *["--datasets"] * many),
+        **several,
+        required=not many,
+        help=f"a file of ensembles, a table with --target, or one of {', '.join(DATASETS)}",
+    )
+    add("--target", nargs="+", help="the columns to predict, in a table of your own")
+    text = f"members used (default {DEFAULT_MEMBERS}, or all of a file's)"
+    add("--n_ens", type=int, **several, help=text)
+    text = "of the generator, the tuning share and K-means (default 0)"
+    add("--seed", *["--seeds"] * many, type=int, **several, default=0, help=text)
+    add_alpha_argument(parser, **several)
+    add("--protocol", **one_of(PROTOCOLS), help="paper: as published (default: corrected)")
+    add("--data_path", help="the datasets' folder (default: $CP4GEN_DATA, then data/)")
+    add("--model_path", default="models", help="the cache of generators (default models)")
+    add("--output_saving_path", default="output", help="the results' folder (default output)")
+    add_reading_arguments(parser)
+    add = parser.add_argument_group("generator").add_argument
+    add("--generator", **several, help="yours, as module:Class (default: flow matching)")
+    add("--n_samples", type=int, help="members generated and cached (default: those used)")
+    add("--n_epochs", type=int, help="passes over the training rows")
+    add("--batch_size", type=int, help="rows in a training step")
+    add("--hidden_dim", type=int, help="width of the network")
+    add("--timesteps", type=int, help="steps of the sampler")
+    add("--lr", type=float, help="learning rate")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def reading_flags(args: argparse.Namespace) -> dict[str, Any] | None:
+    """Return the reading flags that were given, as they were typed."""
+    parser = argparse.ArgumentParser()
+    add_reading_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    given = {name: getattr(args, name) for name in defaults}
+    return {name: value for name, value in given.items() if value != defaults[name]} or None
+
+
+def settings_from(args: argparse.Namespace, **changes: Any) -> Settings:
+    """Return the run that flags ask for, without what its dataset has no use for."""
+    given: dict[str, Any] = {
+        field.name: getattr(args, field.name, None) for field in fields(Settings)
+    }
+    given |= {"reading": reading_flags(args), **changes}
+    dataset = given["dataset"] = dataset_name(given["dataset"])
+    is_file = kind_of(dataset, given["target"]) == "ensembles"
+    if given["reading"] and not is_file:
+        raise ValueError(f"--{min(given['reading'])} is for a file of ensembles, not {dataset}")
+    if not is_trained(dataset, given["target"]):
+        if given["generator"]:
+            raise ValueError(f"{dataset} has its own ensembles, so it cannot use --generator")
+        given |= dict.fromkeys(GENERATOR_OVERRIDES)
+    members = given.pop("n_ens")
+    if members is None and not is_file:
+        members = min(args.n_samples or DEFAULT_MEMBERS, DEFAULT_MEMBERS)
+    chosen = {name: value for name, value in given.items() if value is not None}
+    return Settings(n_ens=members, **chosen)
+
+
+def flags_of(settings: Settings) -> list[str]:
+    """Return the flags that ask for this run."""
+    values = plain(settings)
+    words = []
+    for name, value in {**values, **values.get("reading", {}), "reading": None}.items():
+        flag = "--CP_type" if name == "method" else f"--{name}"
+        if isinstance(value, list | tuple):
+            words += [flag, *map(str, value)]
+        elif value is True:
+            words.append(flag)
+        elif value is not None:
+            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    return words

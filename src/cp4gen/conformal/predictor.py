@@ -1,0 +1,307 @@
+"""`Predictor`: the path from past cases to sets, which every method takes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, overload
+
+import numpy as np
+
+from cp4gen.conformal.calibration import Calibration, NotCalibratedError
+from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
+from cp4gen.conformal.groups import ALL_CASES
+from cp4gen.conformal.holdout import holdout_mask, holdout_size
+from cp4gen.conformal.online import DEFAULT_STEP, follow_levels
+from cp4gen.conformal.rank import check_alpha, conformal_rank, score_at_rank
+from cp4gen.conformal.stored import write_model
+from cp4gen.core.cases import Cases
+from cp4gen.core.checks import check_whole
+from cp4gen.core.sets import Sets
+from cp4gen.files.atomic import PathLike
+from cp4gen.geometry.regions import NestedRegions
+from cp4gen.mixtures.mixture import fit_mixtures, score_cases
+from cp4gen.reading.expected import Expected
+from cp4gen.reading.given import as_cases
+
+_Self = TypeVar("_Self", bound="Predictor")
+
+
+class Family(Protocol):
+    """A fit applied to some cases: their sets {y : score(y) <= threshold}, at any threshold."""
+
+    def scores(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def sets(self, thresholds: np.ndarray) -> Sets: ...
+
+
+class Tuning(NamedTuple):
+    """How `calibrate` chose: the cases that it held out, its candidates, and the winner's place."""
+
+    held_out: np.ndarray
+    fits: list[Any]
+    chosen: int
+
+
+@dataclass(kw_only=True, eq=False)
+class Predictor(ABC):
+    """The base of every method: it holds cases out, chooses a fit, calibrates and predicts.
+
+    A new method defines `candidates`, and makes its parameters dataclass fields. If it learns
+    anything, it sets `tunes = True` to be given cases for that. Groups, tracking, saving, the
+    measures and the commands then work.
+
+    Ensembles are (cases, members, d) and observations (cases, d), or labelled xarray or pandas
+    data, or `Cases`. Every method that takes ensembles also takes the keywords `member_axis`,
+    `groups` (cases,) and `confidence` (cases, members).
+
+    Parameters
+    ----------
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> import numpy as np
+    >>> import cp4gen
+    >>> @dataclass(frozen=True)
+    ... class BallFit:
+    ...     k: int = 1
+    ...     def __call__(self, ensembles, confidence=None):
+    ...         n, _, d = ensembles.shape
+    ...         centers = np.nanmean(ensembles, axis=1, keepdims=True)
+    ...         return cp4gen.Mixture(centers, np.tile(np.eye(d), (n, 1, 1, 1)), np.zeros((n, 1)))
+    >>> class Ball(cp4gen.Predictor):
+    ...     def candidates(self, tuning):
+    ...         return [BallFit()]
+    >>> draws = np.random.default_rng(0).normal(size=(300, 11, 2))
+    >>> Ball().calibrate(draws[:, 1:], draws[:, 0]).predict(draws[:5, 1:])
+    Regions(5 cases, d=2, up to 1 piece)
+    """
+
+    name: ClassVar[str]
+    tunes: ClassVar[bool] = False
+    alpha: float = 0.1
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def calibrate(self: _Self, ensembles: Any, observations: Any = None, **layout: Any) -> _Self:
+        """Tune on a held-out share if there is anything to tune, and score the other cases.
+
+        Parameters
+        ----------
+        ensembles : array (cases, members, d), or labelled data, or Cases
+            Past ensembles; a NaN marks a missing member.
+        observations : array (cases, d)
+            What then happened; `Cases` carry their own.
+
+        Returns
+        -------
+        The predictor itself.
+        """
+        cases = as_cases(ensembles, observations, **layout)
+        held_out = self.holdout(cases)
+        tuning = cases[held_out]
+        fits = list(self.candidates(tuning))
+        if len(fits) != 1 and not (fits and len(tuning)):
+            raise ValueError(
+                f"{self.name} offers {len(fits)} candidates and has {len(tuning)} tuning cases; "
+                "to choose among several, it needs tunes = True and enough cases"
+            )
+
+        def log_size(position: int) -> float:
+            sets = self.tuning_sets(fits[position], tuning)
+            return log_mean(sets.log_volume(tolerance=TUNING_TOLERANCE))
+
+        chosen = choose([fit.k for fit in fits], log_size)
+        self.calibration_ = self.with_fit(fits[chosen], cases, held_out).calibration_
+        self.calibration_ = replace(self.calibration_, learned=self.learned(fits[chosen], tuning))
+        self.tuning_ = Tuning(held_out, fits, chosen)
+        scores = self.calibration_.by_group
+        scores.warn_if_too_few(list(scores.sorted), self.alpha)
+        return self
+
+    @overload
+    def predict(self, ensembles: Any, *, alpha: float | None = None, **layout: Any) -> Any: ...
+    @overload
+    def predict(self, ensembles: Any, *, alpha: Sequence[float], **layout: Any) -> list[Any]: ...
+    def predict(self, ensembles: Any, *, alpha: Any = None, **layout: Any) -> Any:
+        """Return each case's set, {y : score(y) <= threshold}.
+
+        Parameters
+        ----------
+        ensembles : array (cases, members, d), or labelled data, or Cases
+            New ensembles, like those of the calibration.
+        alpha : float or list of floats, optional
+            Another level, with no new calibration.
+
+        Returns
+        -------
+        Sets, or a list of them for a list of levels.
+        """
+        cases = self._new_cases(ensembles, None, layout)
+        calibration = self.calibration_
+        groups, running = calibration.groups_of(cases), calibration.levels if alpha is None else {}
+        thresholds = [
+            calibration.by_group.thresholds(groups, len(cases), check_alpha(level), running)
+            for level in np.ravel(self.alpha if alpha is None else alpha).tolist()
+        ]
+        family = self.family(calibration.fit, cases)
+        sets = [family.sets(at) for at in thresholds]
+        return sets if np.ndim(alpha) else sets[0]
+
+    def nonconformity(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
+        """Return each observation's score, (cases,): the larger, the less it fits its ensemble."""
+        cases = self._new_cases(ensembles, observations, layout)
+        return self.scores(self.calibration_.fit, cases)
+
+    def p_value(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
+        """Return conformal p-values: an observation is inside at level alpha when p > alpha."""
+        cases = self._new_cases(ensembles, observations, layout)
+        calibration = self.calibration_
+        groups = calibration.groups_of(cases)
+        return calibration.by_group.p_values(self.scores(calibration.fit, cases), groups)
+
+    def track(
+        self, ensembles: Any, observations: Any = None, *, step: float = DEFAULT_STEP, **layout: Any
+    ) -> Any:
+        """Do as `update`, and return the set that each case got before its observation came."""
+        cases = self._new_cases(ensembles, observations, layout)
+        calibration = self.calibration_
+        family = self.family(calibration.fit, cases)
+        thresholds, levels = follow_levels(
+            calibration.by_group,
+            family.scores(cases.observed),
+            calibration.groups_of(cases),
+            calibration.levels,
+            check_alpha(self.alpha),
+            step,
+        )
+        self.calibration_ = replace(calibration, levels=levels)
+        return family.sets(thresholds)
+
+    def update(self: _Self, ensembles: Any, observations: Any = None, **options: Any) -> _Self:
+        """Follow drift: for each case in time order, level += step * (alpha - missed).
+
+        `predict` then uses the running level. That promises coverage in the long run, whatever
+        the drift, in place of the finite-sample guarantee.
+        """
+        self.track(ensembles, observations, **options)
+        return self
+
+    @property
+    def calibration_(self) -> Calibration:
+        """The fit, its scores, and what the calibration cases looked like."""
+        if "calibration_" not in vars(self):
+            raise NotCalibratedError(f"{self.name} is not calibrated yet: call calibrate first")
+        return vars(self)["calibration_"]
+
+    @calibration_.setter
+    def calibration_(self, calibration: Calibration) -> None:
+        vars(self)["calibration_"] = calibration
+
+    @property
+    def threshold_(self) -> float | dict[str, float]:
+        """The threshold that `predict` uses, or a dict of each group's."""
+        scores, levels = self.calibration_.by_group, self.calibration_.levels
+        each = {
+            name: scores.threshold(name, levels.get(name, self.alpha)) for name in scores.sorted
+        }
+        return each if scores.grouped else each[ALL_CASES]
+
+    @property
+    def scores_(self) -> np.ndarray:
+        """The scores of the calibration cases, less those held out for tuning."""
+        return self.calibration_.scores.copy()
+
+    @property
+    def k_(self) -> int:
+        """The most pieces that a set can have."""
+        return self.calibration_.fit.k
+
+    def save(self, path: PathLike) -> None:
+        """Write the calibrated predictor to one file, with no pickle, for `cp4gen.load`."""
+        write_model(path, self)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name, as scikit-learn's `clone` needs them."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self: _Self, **parameters: Any) -> _Self:
+        """Change parameters. A new alpha drops the running levels, any other the calibration."""
+        if unknown := parameters.keys() - self.get_params():
+            raise ValueError(f"{self.name} has no parameter {min(unknown)!r}")
+        if parameters.keys() - {"alpha"}:
+            vars(self).pop("calibration_", None)
+        elif parameters.get("alpha", self.alpha) != self.alpha and hasattr(self, "calibration_"):
+            self.calibration_ = replace(self.calibration_, levels={})
+        vars(self).update(parameters)
+        return self
+
+    # What a method defines.
+
+    @abstractmethod
+    def candidates(self, tuning: Cases) -> Sequence[Any]:
+        """Return the fits to choose among; just one when there are no `tuning` cases.
+
+        A fit is a frozen dataclass of numbers, text and arrays. Its `k` is the most pieces in a
+        set, and `fit(ensembles, confidence)` returns a `Mixture` that treats each case on its own.
+        """
+
+    def tuning_size(self, n: int) -> int:
+        """Return how many of n cases to hold out: if the method `tunes`, a quarter from 80 up."""
+        return holdout_size(n, self.alpha) if self.tunes else 0
+
+    def learned(self, fit: Any, tuning: Cases) -> dict[str, Any]:
+        """Return what tuning found out, as plain values; the commands print its "summary"."""
+        return {}
+
+    def family(self, fit: Any, cases: Cases) -> Family:
+        """Apply a fit to cases. A method whose sets are not `Regions` defines this and `scores`."""
+        return NestedRegions(fit_mixtures(fit, cases), cases.labels, cases.coordinates)
+
+    def scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        """Return the scores that `family` gives the cases' observations, in less memory."""
+        return score_cases(fit, cases)
+
+    # The steps of `calibrate`, which experiments repeat for the candidates that were not chosen.
+
+    def holdout(self, cases: Cases) -> np.ndarray:
+        """Mark the cases that tune the score, and so do not calibrate it."""
+        check_alpha(self.alpha)
+        if not len(cases.observed):
+            raise ValueError("there are no cases to calibrate on")
+        seed = check_whole("seed", getattr(self, "seed", 0), least=0)
+        return holdout_mask(cases, self.tuning_size(len(cases)), self.alpha, seed)
+
+    def tuning_sets(self, fit: Any, tuning: Cases) -> Sets:
+        """Return the tuning cases' sets at their own threshold, at most their largest score."""
+        family, n = self.family(fit, tuning), len(tuning)
+        scores = np.sort(family.scores(tuning.observed))
+        threshold = score_at_rank(scores, min(conformal_rank(n, self.alpha), n))
+        return family.sets(np.full(n, threshold))
+
+    def with_fit(self: _Self, fit: Any, cases: Cases, held_out: np.ndarray) -> _Self:
+        """Return a copy that is calibrated with this fit, on the cases that are not held out."""
+        model = copy(self)
+        model.calibration_ = Calibration(
+            fit=fit,
+            scores=self.scores(fit, cases)[~held_out],
+            groups=None if cases.groups is None else cases.groups[~held_out],
+            tuning_cases=int(held_out.sum()),
+            expected=Expected.of(cases),
+        )
+        return model
+
+    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
+        if layout.get("groups") is not None and self.calibration_.groups is None:
+            raise ValueError("the predictor was calibrated without groups, so it cannot use them")
+        cases = as_cases(ensembles, observations, **layout)
+        is_known = cases.observations is not None or layout.get("member_axis") is not None
+        return self.calibration_.expected.conform(
+            cases, axis_is_known=is_known or bool(cases.labels)
+        )

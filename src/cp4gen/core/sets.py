@@ -1,0 +1,256 @@
+"""`Sets`: what every `predict` returns, and all that measures, reports and writers rely on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cp4gen.core.cases import coordinate_names
+from cp4gen.core.extras import require
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.axes import Axes
+
+_Self = TypeVar("_Self", bound="Sets")
+
+
+class VolumeEstimate(NamedTuple):
+    """One value a case. `standard_error` is in the units of `volume`, and 0 where it is exact."""
+
+    volume: np.ndarray
+    log_volume: np.ndarray
+    standard_error: np.ndarray
+
+
+class Sets(ABC):
+    """An immutable batch of prediction sets, one for each case.
+
+    It is indexed like an array, by position, slice, list or mask, and always gives `Sets` again.
+    A new kind of set defines `contains`, `bounds`, `volume_estimate` and `take`. The other verbs
+    then treat each set as one piece, which a subclass may refine.
+
+    Parameters
+    ----------
+    size, dimension : int
+        The number of cases, and of coordinates in each.
+    labels : dict of arrays (cases,), optional
+        What names the cases, such as time and place.
+    coordinates : sequence of str, optional
+        The names of the coordinates.
+
+    Examples
+    --------
+    >>> import cp4gen
+    >>> sets = cp4gen.Regions.from_ellipsoids([[[0.0]], [[5.0]]], [[[[1.0]]], [[[4.0]]]])
+    >>> isinstance(sets, cp4gen.Sets), len(sets), sets.contains([0.5, 0.5]).tolist()
+    (True, 2, [True, False])
+    >>> sets.to_frame()
+       case  y0 lower  y0 upper  volume  complexity
+    0     0      -1.0       1.0     2.0           1
+    1     1       3.0       7.0     4.0           1
+    """
+
+    __slots__ = ("_coordinates", "_labels", "_shape")
+
+    def __init__(
+        self,
+        size: int,
+        dimension: int,
+        labels: Mapping[str, ArrayLike] | None = None,
+        coordinates: Sequence[str] | None = None,
+    ) -> None:
+        self._shape = size, dimension
+        self._labels = {name: np.array(values) for name, values in (labels or {}).items()}
+        self._coordinates = None if coordinates is None else tuple(coordinates)
+        for name, values in self._labels.items():
+            if values.shape != (size,):
+                raise ValueError(f"{name} must have shape ({size},), not {values.shape}")
+        if coordinates is not None and len(coordinates) != dimension:
+            raise ValueError(f"{len(coordinates)} coordinate names were given for d = {dimension}")
+
+    @abstractmethod
+    def contains(self, points: ArrayLike) -> np.ndarray:
+        """Whether the sets hold points: (cases, d) -> (cases,), (cases, p, d) -> (cases, p)."""
+
+    @abstractmethod
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The tightest box (lower, upper), each (cases, d); an empty set has (+inf, -inf)."""
+
+    @abstractmethod
+    def volume_estimate(self, **options: Any) -> VolumeEstimate:
+        """Three arrays (cases,): each set's `volume`, `log_volume` and `standard_error`.
+
+        The options `seed`, `points` and `tolerance` steer a volume that has to be sampled.
+        """
+
+    @abstractmethod
+    def take(self: _Self, cases: slice | np.ndarray, labels: dict[str, np.ndarray]) -> _Self:
+        """The sets of these cases, which have these labels. Indexing checks and calls this."""
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __getitem__(self: _Self, index: int | slice | ArrayLike) -> _Self:
+        cases = _selection(index, len(self))
+        return self.take(cases, {name: values[cases] for name, values in self._labels.items()})
+
+    def __iter__(self: _Self) -> Iterator[_Self]:
+        return (self[case] for case in range(len(self)))
+
+    def __contains__(self, point: ArrayLike) -> bool:
+        self._require_one("contains")
+        return bool(self.contains(point).all())
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        """What names the cases, such as time or place: read-only arrays of one value a case."""
+        return {name: read_only(values) for name, values in self._labels.items()}
+
+    @property
+    def coordinates(self) -> tuple[str, ...] | None:
+        """The names of the d coordinates, if they have any."""
+        return self._coordinates
+
+    @property
+    def dimension(self) -> int:
+        """The number of coordinates, d."""
+        return self._shape[1]
+
+    @property
+    def is_empty(self) -> np.ndarray:
+        """Whether each set holds no point at all."""
+        return np.greater(*self.bounds()).any(axis=1)
+
+    @property
+    def is_everything(self) -> np.ndarray:
+        """Whether each set is the whole space."""
+        lower, upper = self.bounds()
+        return ((lower == -np.inf) & (upper == np.inf)).all(axis=1)
+
+    @property
+    def complexity(self) -> np.ndarray:
+        """The number of pieces in each set; 0 when it is empty."""
+        return (~self.is_empty).astype(int)
+
+    def volume(self, **options: Any) -> np.ndarray:
+        """Each set's length, area or volume, with the options of `volume_estimate`."""
+        return self.volume_estimate(**options)[0]
+
+    def log_volume(self, **options: Any) -> np.ndarray:
+        """The logarithm of `volume`, finite even where the volume overflows or underflows."""
+        return self.volume_estimate(**options)[1]
+
+    def intervals(self) -> list[np.ndarray]:
+        """For d = 1, each case's disjoint closed intervals in ascending order, as (m, 2)."""
+        self._require_line("intervals")
+        ends = np.hstack(self.bounds())[:, None]
+        return [pair[:count] for pair, count in zip(ends, self.complexity, strict=True)]
+
+    def interval_counts(self) -> np.ndarray:
+        """For d = 1, how many disjoint intervals each case has."""
+        return np.array([len(each) for each in self.intervals()], dtype=int)
+
+    def details(self, case: int) -> dict[str, Any]:
+        """What a JSON file holds of one case's set, besides its bounds and volume."""
+        return {}
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        coordinates: Sequence[int | str] = (0, 1),
+        color: Any = "C0",
+        label: str | None = None,
+    ) -> Axes:
+        """Draw one case's bounds on one or two `coordinates`, and return the axes."""
+        import matplotlib.pyplot as plt
+
+        self._require_one("plot")
+        ax, chosen = ax or plt.gca(), self._positions(coordinates)
+        ends = np.vstack(self.bounds())[:, chosen]
+        if not self.is_empty[0] and np.isfinite(ends).all():
+            draw = ax.axvspan if len(chosen) == 1 else ax.fill_between
+            sides: Any = ends[:, 0] if len(chosen) == 1 else (ends[:, 0], *ends[:, 1])
+            draw(*sides, color=color, alpha=0.22, label=label)
+        return ax
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each case: its labels, each coordinate's bounds, volume and complexity."""
+        import pandas as pd
+
+        names = [f"{name} {side}" for name in coordinate_names(self) for side in ("lower", "upper")]
+        parts = (
+            pd.DataFrame(self.labels or {"case": np.arange(len(self))}),
+            pd.DataFrame(np.dstack(self.bounds()).reshape(-1, len(names)), columns=names),
+            pd.DataFrame({"volume": self.volume(), "complexity": self.complexity}),
+        )
+        return pd.concat(parts, axis=1)
+
+    def to_xarray(self) -> xr.Dataset:
+        """`lower` and `upper` (case, coordinate) and `volume` (case), with the cases' labels."""
+        require("xarray", "files")
+        import xarray as xr
+
+        (lower, upper), both = self.bounds(), ("case", "coordinate")
+        labels = {name: ("case", values) for name, values in self._labels.items()}
+        return xr.Dataset(
+            {"lower": (both, lower), "upper": (both, upper), "volume": ("case", self.volume())},
+            {**labels, "coordinate": coordinate_names(self)},
+        )
+
+    def _require_one(self, verb: str) -> None:
+        if len(self) != 1:
+            raise ValueError(f"{verb} takes one case, not {len(self):,}: use regions[i].{verb}")
+
+    def _require_line(self, verb: str) -> None:
+        if self.dimension != 1:
+            raise ValueError(f"{verb} needs d = 1, not {self.dimension}: project on a row first")
+
+    def _positions(self, chosen: Sequence[int | str]) -> list[int]:
+        """The positions of the one or two coordinates to draw."""
+        d, names = self.dimension, self._coordinates
+        wanted = [chosen] if isinstance(chosen, str | int | np.integer) else list(chosen)
+        if d == 1 and wanted == [0, 1]:
+            return [0]
+        positions = []
+        for item in wanted:
+            if isinstance(item, str) and names and item in names:
+                positions.append(names.index(item))
+            elif isinstance(item, int | np.integer) and -d <= item < d:
+                positions.append(int(item) % d)
+            else:
+                choices = list(names or range(d))
+                raise ValueError(f"no coordinate {item!r}: the choices are {choices}")
+        if len(positions) not in (1, 2) or len(set(positions)) != len(positions):
+            raise ValueError(f"coordinates must be one or two different ones, not {chosen!r}")
+        return positions
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _selection(index: Any, n: int) -> slice | np.ndarray:
+    """A slice, mask or array of positions that keeps the axis of cases."""
+    if isinstance(index, slice):
+        return index
+    cases = np.asarray(index)
+    if cases.ndim == 0 and cases.dtype.kind in "iu":
+        if not -n <= cases < n:
+            raise IndexError(f"case {cases} is out of range for {n:,} cases")
+        start = int(cases) % n
+        return slice(start, start + 1)
+    if (
+        isinstance(index, tuple)
+        or cases.ndim != 1
+        or (cases.size and cases.dtype.kind not in "biu")
+    ):
+        raise IndexError("sets are indexed by a position, a slice, a list of positions or a mask")
+    return cases if cases.size else slice(0, 0)

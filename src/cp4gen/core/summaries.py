@@ -1,0 +1,105 @@
+"""The figures that the measures return, and that reports and results hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cp4gen.core.records import optional
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The share of cases covered, with its 95% interval."""
+
+    cases: int
+    covered: int
+    coverage: float
+    coverage_low: float
+    coverage_high: float
+
+
+@dataclass(frozen=True)
+class Part(Coverage):
+    """The coverage of the cases whose time, or spread, is within a range."""
+
+    from_: Any
+    to: Any
+
+
+@dataclass(frozen=True)
+class Group(Coverage):
+    group: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures(Coverage):
+    """Means over the cases. In many dimensions only the logarithms are within floating point."""
+
+    volume: float
+    median_volume: float
+    volume_error: float
+    log_volume: float
+    log_median_volume: float
+    complexity: float
+    empty_share: float
+    intervals: float | None = optional()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Measures):
+    method: str
+    worst_fifth: float
+
+
+@dataclass(frozen=True)
+class ByCase:
+    """How the coverage of single cases varies, judged from true draws."""
+
+    draws: int
+    mean: float
+    sd: float
+    lowest_tenth: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditional:
+    worst_fifth: float
+    by_spread: list[Part]
+    by_group: list[Group] | None = optional()
+    by_case: ByCase | None = optional()
+
+
+@dataclass(frozen=True)
+class Level:
+    """The coverage at one nominal level, and the band that chance allows."""
+
+    level: float
+    coverage: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Whether new scores are unlike the calibration scores: "larger" or "smaller"."""
+
+    shifted: bool
+    p_value: float
+    direction: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Measures, Conditional):
+    """How a predictor did on new cases."""
+
+    method: str
+    k: int
+    alpha: float
+    online: bool
+    whole_space_share: float
+    unmatched: int
+    shift: Shift
+    by_time: list[Part]
+    by_level: list[Level]
+    rank_histogram: np.ndarray
