@@ -330,7 +330,7 @@ def _own_ensembles(name: str, reading: dict[str, Any]) -> EnsembleData:
 
 def _own_table(path: Path, targets: list[str]) -> TableData:
     from cp4gen.experiments.datasets.features import select_columns
-    from cp4gen.reading.tables import read_table
+    from cp4gen.reading.formats.tables import read_table
 
     table = read_table(path)
     try:

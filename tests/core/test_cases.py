@@ -74,8 +74,14 @@ def test_tensors_that_need_gradients_are_taken_everywhere():
     assert cp4gen.lac_scores(tensor, torch.tensor([1, 0])).tolist() == [0.75, 0.5]
     assert cp4gen.regression_scores(tensor[0], [1, 1]).tolist() == [0.25, 0.75]
     assert as_cases(tensor).ensembles.shape == (2, 2, 1)
-    with pytest.raises(ValueError, match="ensembles must be a rectangular array"):
-        as_cases(list(tensor))
+    assert as_cases(list(tensor.bfloat16())).ensembles[..., 0].tolist() == tensor.tolist()
+
+
+def test_a_list_of_masked_arrays_is_the_stacked_masked_array():
+    masked = np.ma.masked_greater(np.where(ENSEMBLES > 2, 1e36, ENSEMBLES), 1e30)
+    assert masked.mask.any()
+    for form in (list(masked), [list(case) for case in masked]):
+        np.testing.assert_array_equal(as_cases(form).ensembles, masked.filled(np.nan))
 
 
 def test_what_is_known_of_a_case_follows_it():

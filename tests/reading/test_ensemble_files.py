@@ -62,7 +62,7 @@ def test_other_obvious_keys(tmp_path, names):
 
 def test_unclear_keys_list_the_choices(tmp_path):
     path = save(tmp_path / "a.npz", a=ENSEMBLES, b=ENSEMBLES + 1, c=OBSERVED)
-    with pytest.raises(ValueError, match=r"--variable; the choices are 'a' \(6, 4, 2\), 'b'"):
+    with pytest.raises(ValueError, match=r"`variable`; the choices are 'a' \(6, 4, 2\), 'b'"):
         read_ensembles(path)
     check(read_ensembles(path, variable="a", observed="c"))
 
@@ -70,7 +70,7 @@ def test_unclear_keys_list_the_choices(tmp_path):
 def test_npy_with_the_members_first(tmp_path):
     np.save(tmp_path / "a.npy", ENSEMBLES.transpose(1, 0, 2))
     np.save(tmp_path / "b.npy", OBSERVED)
-    with pytest.raises(ValueError, match=r"\(4, 6, 2\).*\(6, 2\).*--member"):
+    with pytest.raises(ValueError, match=r"\(4, 6, 2\).*\(6, 2\).*`member`"):
         read_ensembles(tmp_path / "a.npy", tmp_path / "b.npy")
     for member in (0, "0"):
         check(read_ensembles(tmp_path / "a.npy", tmp_path / "b.npy", member=member))
@@ -216,10 +216,10 @@ def test_fill_values_and_unwritten_values_are_missing(tmp_path, declared):
 
 
 def test_netcdf_choices_are_listed():
-    with pytest.raises(ValueError, match="--member: 'time', 'run'"):
+    with pytest.raises(ValueError, match="`member`: 'time', 'run'"):
         read_ensembles(dataset().rename(number="run"))
     check(read_ensembles(dataset().rename(number="run"), member="RUN"))
-    with pytest.raises(ValueError, match=r"--observed; the choices are 'a', 'other'"):
+    with pytest.raises(ValueError, match=r"`observed`; the choices are 'a', 'other'"):
         read_ensembles(hindcasts(), days().rename(x="a"))
     with pytest.raises(ValueError, match=r"no label '7'; it has '0\.5', '1\.5', '4\.1'"):
         read_ensembles(hindcasts(), days(), select={"L": "0.5,7"})

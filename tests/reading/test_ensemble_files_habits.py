@@ -30,12 +30,6 @@ def test_draws_of_all_chains_are_members():
     check(read_ensembles(draws.to_series(), seen.to_series()), [0])
 
 
-def test_a_file_with_only_groups_is_explained(tmp_path):
-    LONG.to_xarray().to_netcdf(tmp_path / "a.nc", group="posterior_predictive")
-    with pytest.raises(ValueError, match="outside the file's groups"):
-        read_ensembles(tmp_path / "a.nc")
-
-
 def test_joint_may_name_the_variables():
     for source in (
         LONG,
@@ -72,7 +66,7 @@ def test_one_forecast_without_an_axis_of_cases(tmp_path):
 
 def test_observed_columns_follow_the_coordinates_of_an_npz(tmp_path):
     np.savez(tmp_path / "a.npz", ensembles=ENSEMBLES, dim_names=["rain", "tmin"])
-    with pytest.raises(ValueError, match="'rain', 'tmin' with --observed in that order"):
+    with pytest.raises(ValueError, match="'rain', 'tmin' with `observed` in that order"):
         read_ensembles(tmp_path / "a.npz", SEEN[["y", "x"]])
     check(read_ensembles(tmp_path / "a.npz", SEEN[["y", "x"]], observed="x,y"))
 

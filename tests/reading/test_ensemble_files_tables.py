@@ -243,7 +243,7 @@ def test_a_table_with_no_labels_goes_by_row(tmp_path):
 def test_stations_are_coordinates_or_cases_as_the_user_says():
     table = long_table().rename(columns={"variable": "station"})
     table["lat"] = table.station.map({"rain": 47.3, "tmin": 48.1})
-    with pytest.raises(ValueError, match=r"--joint.*'station'"):
+    with pytest.raises(ValueError, match=r"`joint`.*'station'"):
         read_ensembles(table)
     check(read_ensembles(table, joint="station"))
     check(read_ensembles(forecasts_only(table), truth(), joint="station"))
@@ -282,10 +282,10 @@ def test_groups_from_the_time(group, expected):
     ("table", "options", "cause"),
     [
         (long_table().rename(columns={"member": "run"}), {}, "found no members.*'run'"),
-        (long_table().assign(draw=1), {}, "--member: 'member', 'draw'"),
+        (long_table().assign(draw=1), {}, "`member`: 'member', 'draw'"),
         (long_table(), {"member": "run"}, "'run' names no members"),
-        (long_table(), {"joint": "lead"}, "--joint 'lead' is not there; the choices are 'date'"),
-        (long_table(), {"select": {"lead": 1}}, "--select 'lead' is not there"),
+        (long_table(), {"joint": "lead"}, "`joint` 'lead' is not there; the choices are 'date'"),
+        (long_table(), {"select": {"lead": 1}}, "`select` 'lead' is not there"),
         (long_table(), {"select": {"variable": "wind"}}, "no label 'wind'; it has 'rain', 'tmin'"),
         (
             long_table(),
@@ -310,7 +310,7 @@ def test_groups_from_the_time(group, expected):
         (
             long_table(),
             {"observations": truth().rename(columns={"rain": "wind"})},
-            "--observed.*'wind', 'tmin'",
+            "`observed`.*'wind', 'tmin'",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

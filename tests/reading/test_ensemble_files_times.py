@@ -127,10 +127,9 @@ def test_hubverse_oracle_output_and_versions():
     versions = pd.concat(
         [hub_truth().assign(as_of="2024-03-01", value=0), hub_truth().assign(as_of="2024-04-01")]
     )
-    with pytest.raises(ValueError, match=r"two different values.*--select"):
-        read_ensembles(hubverse(DATES[0]), versions)
-    cases = read_ensembles(hubverse(DATES[0]), versions, select={"as_of": "2024-04-01"})
-    assert cases.observations[0].tolist() == [13, 20]
+    assert read_ensembles(hubverse(DATES[0]), versions).observations[0].tolist() == [13, 20]
+    cases = read_ensembles(hubverse(DATES[0]), versions, select={"as_of": "2024-03-01"})
+    assert cases.observations[0].tolist() == [0, 0]
 
 
 def test_samples_that_are_not_joint_are_not_paired():
@@ -151,20 +150,26 @@ def test_samples_that_are_not_joint_are_not_paired():
             {"observations": DAYS.assign(town="A"), "select": {"town": "B"}},
             "no label 'B'",
         ),
-        (pd.DataFrame({"date": DATES, "p10": 1, "p50": 2, "p90": 3}), {}, "found no members"),
+        (pd.DataFrame({"date": DATES, "m10": 1, "m50": 2, "m90": 3}), {}, "found no members"),
         (
             pd.DataFrame({"made": DATES, "for": DATES[::-1], "m1": 1, "m2": 2}),
             {"observations": DAYS},
             "which time",
         ),
         (
-            pd.DataFrame({"time": DATES.tz_localize("CET"), "m1": 1, "m2": 2}),
+            pd.DataFrame(
+                {
+                    "time": (DATES + pd.Timedelta(hours=2)).tz_localize("Asia/Tokyo"),
+                    "m1": 1,
+                    "m2": 2,
+                }
+            ),
             {"observations": DAYS},
             "local or UTC",
         ),
         (hubverse(DATES[0]).replace({"output_type": {"pmf": "smaple"}}), {}, "'smaple' is unknown"),
         (by_lead("lead", [1, 2]), {"observations": DAYS}, "lead has no unit"),
-        (hubverse(DATES[0]).query("output_type != 'sample'"), {}, "only 'quantile', 'pmf'"),
+        (hubverse(DATES[0]).query("output_type == 'pmf'"), {}, "only 'pmf'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 from cp4gen.reading.given import as_cases, as_points
-from cp4gen.reading.labelled import align_points
+from cp4gen.reading.points import align_points
 
 RANDOM = np.random.default_rng(0)
 ENSEMBLES = RANDOM.normal(size=(5, 3, 2))
@@ -66,7 +66,7 @@ def test_other_forms_of_ensembles(ensembles):
 def test_member_axis_by_name_or_number(member):
     array = ARRAY.rename(member="run").transpose("run", ...)
     np.testing.assert_array_equal(as_cases(array, member_axis=member).ensembles, ENSEMBLES)
-    with pytest.raises(ValueError, match=r"member_axis: .*'run'"):
+    with pytest.raises(ValueError, match=r"`member_axis`: .*'run'"):
         as_cases(array)
 
 

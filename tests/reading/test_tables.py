@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cp4gen.reading import tables
+from cp4gen.core import limits
 from cp4gen.reading.cells import as_numbers
 from cp4gen.reading.dates import looks_like_dates, parse_dates
-from cp4gen.reading.tables import read_table
+from cp4gen.reading.formats import kinds
+from cp4gen.reading.formats.tables import read_table
 
 HEADER = "date,location,member,value\n"
 ROWS = "2024-01-15,05,1,1234.5\n2024-01-16,US,2,-2.25\n2024-02-01,06,3,12000\n"
@@ -158,12 +159,12 @@ def test_parquet_keeps_a_named_index(tmp_path):
 
 def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
     pd.DataFrame(EXPECTED).to_parquet(tmp_path / "table.parquet")
-    monkeypatch.setattr(tables, "MAX_VALUES", 11)
+    monkeypatch.setattr(limits, "MAX_VALUES", 11)
     with pytest.raises(ValueError, match="12 values; the limit is 11"):
         read_table(tmp_path / "table.parquet")
     with pytest.raises(ValueError, match="the limit is 11"):
         read(tmp_path, CLEAN)
-    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 50)
+    monkeypatch.setattr(kinds, "MAX_FILE_BYTES", 50)
     with pytest.raises(ValueError, match="larger than the limit"):
         read(tmp_path, CLEAN)
 

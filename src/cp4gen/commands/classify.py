@@ -32,8 +32,8 @@ def classify_files(
     seed: int,
 ) -> dict[str, Any]:
     """Calibrate on one file of probabilities, write the sets for another, and report on them."""
+    from cp4gen.reading.formats.kinds import naming
     from cp4gen.reading.probabilities import read_calibration, read_test, write_sets
-    from cp4gen.reading.tables import naming
 
     check_alpha(alpha)
     check_whole("seed", seed, 0)

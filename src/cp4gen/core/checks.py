@@ -6,23 +6,32 @@ from typing import Any
 
 import numpy as np
 
+from cp4gen.core.extras import require
+
 # Squares of differences between such values are still finite.
 LARGEST_VALUE = 1e100
 
 
 def real_numbers(data: Any, name: str) -> np.ndarray:
     """Return an array of real numbers, uncopied if it is one; a masked entry becomes NaN."""
-    if hasattr(data, "detach"):  # A torch tensor, which may be on a GPU or need gradients.
-        data = data.detach().cpu().double()
     try:
-        array = np.asarray(data)
+        array = np.asarray(_unwrapped(data))
         if array.dtype.kind in "cmM":
             raise TypeError(f"it is {array.dtype}")
-        if np.ma.isMaskedArray(data):
-            return np.ma.filled(data.astype(float), np.nan)
         return array if array.dtype.kind in "biuf" else array.astype(float)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def _unwrapped(data: Any) -> Any:
+    """Undo, also inside lists, what NumPy would misread: a mask, or a tensor's device and type."""
+    if hasattr(data, "detach"):
+        return data.detach().cpu().double().numpy()
+    if np.ma.isMaskedArray(data) and data.dtype.kind not in "cmM":
+        return np.ma.filled(data.astype(float), np.nan)
+    if isinstance(data, list | tuple) and not set(map(type, data)) <= {float, int}:
+        return list(map(_unwrapped, data))
+    return data
 
 
 def as_floats(data: Any, name: str) -> np.ndarray:
@@ -40,4 +49,16 @@ def check_whole(name: str, value: object, least: int, most: float = math.inf) ->
 
 def is_labelled(data: object) -> bool:
     """Whether this is a pandas or an xarray object of values, told without importing either."""
-    return hasattr(data, "loc")
+    return hasattr(data, "loc") or type(data).__name__ in ("DataTree", "InferenceData")
+
+
+def with_pandas_frame(data: Any) -> Any:
+    """Return a polars, Arrow or DuckDB table as a pandas one, and anything else as it is."""
+    if type(data).__name__ == "LazyFrame":
+        data = data.collect()
+    if is_labelled(data) or not (hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")):
+        return data
+    require("pyarrow", "files")
+    import pyarrow
+
+    return pyarrow.table(data).to_pandas(date_as_object=False)

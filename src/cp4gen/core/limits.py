@@ -6,6 +6,12 @@ MAX_DIMENSIONS = 1_000
 MAX_FILE_BYTES = 4 * 2**30
 
 
+def check_values(count: int, what: str) -> None:
+    """Refuse to load `count` values when that is past the limit."""
+    if count > MAX_VALUES:
+        raise ValueError(f"{what} has {count:,} values; the limit is {MAX_VALUES:,}")
+
+
 def check_shape(cases: int, members: int, d: int) -> None:
     """Raise if ensembles of this shape are past a limit."""
     if members > MAX_MEMBERS:

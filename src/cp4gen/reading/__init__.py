@@ -1,12 +1,13 @@
 """Users' files and labelled objects as cases. In the order that data flows:
 
-- `ensemble_files` (files) and `labelled` (objects given to a predictor) are the ways in.
-- `sources` opens each source. `tables` reads text, with `table_layout`, `cells` and `dates`.
-- `table_fields` (with `table_roles` and `hubverse`) and `netcdf_fields` flatten it to `fields`.
-- `assembly` lays a field out as (cases, members, d), and `matching` finds the observations,
-  with `valid_times`.
-- npz and npy files are laid out already: `array_files`, then `array_cases`.
+- `ensemble_files` (files), `given` and `labelled` (objects in memory) and `gridded` (a store that
+  is left unread) are the ways in.
+- `sources` finds the files, and `formats` reads each into a `Field`: a schema, a table of labels
+  and flat values. npz files are laid out already, and go to `array_cases`.
+- `settling` takes out fill values and summaries, and gives a field one unit and its `times`.
+- `assembly` lays the forecasts out as (cases, members, d).
+- `alignment` holds the one join, for observations, groups, confidence and query `points`.
 
-`names` and `labels` say when two names or labels are the same. `labelled_points` matches query
-points to regions, and `probabilities` holds the files of `classify`.
+`names`, `labels`, `cells`, `dates`, `durations` and `units` say what a piece of text means.
+`expected` checks new cases against a predictor's, and `probabilities` has the files of `classify`.
 """

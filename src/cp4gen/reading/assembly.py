@@ -9,28 +9,26 @@ import pandas as pd
 
 from cp4gen.core.cases import Cases
 from cp4gen.core.limits import check_shape
-from cp4gen.core.text import listed, name_key
-from cp4gen.reading.fields import Field, scatter
+from cp4gen.core.schema import VALUE, VARIABLE
+from cp4gen.core.text import listed
+from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import (
     combine,
     constant_within,
     count,
     describe,
     first_rows,
+    has_fractions,
     label_arrays,
     name_coordinates,
     ranks,
+    row_codes,
     select_rows,
+    spelling,
     wanted_positions,
 )
-from cp4gen.reading.names import LAT_LON, VALUE, VARIABLE, Request, find_name, resolve
-from cp4gen.reading.valid_times import (
-    Times,
-    can_form_valid_time,
-    find_times,
-    valid_times,
-    with_start_and_lead,
-)
+from cp4gen.reading.names import LAT_LON, UNITS, Request, find_name, is_id, resolve
+from cp4gen.reading.times import can_form_valid_time, known_times, valid_times
 
 # A table with few of the possible combinations of its labels would become mostly gaps.
 _MOST_CELLS_PER_VALUE = 20
@@ -58,36 +56,83 @@ class Grid:
     members: pd.Series = field(default_factory=pd.Series)
 
     def cases(self) -> Cases:
-        """The ensembles with their labels. Mere positions label nothing."""
-        labels = self.labels.drop(columns=list(self.forecast.numbered), errors="ignore")
-        return Cases(self.ensembles, labels=label_arrays(labels), coordinates=self.coordinates)
+        """The ensembles with their labels and schema. Mere positions label nothing."""
+        forecast, shape = self.forecast, self.ensembles.shape[::2]
+        keys, schema, rows = forecast.keys, forecast.schema, first_rows(self.coordinate)
+        constant = [name for name in forecast.named("coordinate") if keys[name].nunique() == 1]
+        named = keys[keys[UNITS] != ""] if UNITS in keys else keys.iloc[:0].assign(units="")
+        measured = [n for n in forecast.named("coordinate") if n not in constant] or [VARIABLE]
+        units = named.drop_duplicates(measured[0])
+        along = [n for n in keys if n not in (*self.labels, *constant, UNITS, *schema.unused)]
+        fixed = [n for n in along if constant_within(ranks(keys[n]), self.coordinate)]
+        variables = keys[VARIABLE].iloc[rows].unique()
+        schema = replace(
+            schema,
+            variables=tuple(map(str, variables)),
+            units=dict(zip(map(str, units[measured[0]]), units[UNITS], strict=True)),
+            coordinate_labels=label_arrays(keys[fixed].iloc[rows]),
+            unused={n: why for n, why in schema.unused.items() if n not in variables},
+            constants=label_arrays(keys[constant].iloc[:1]),
+        )
+        # Where each value's labels are; a case may lack a coordinate.
+        at = np.full(shape, -1)
+        at[self.case, self.coordinate] = np.arange(len(keys))
+        varying = keys[[name for name in along if name not in fixed]].reindex(at.ravel())
+        known = known_times(forecast)
+        return Cases(
+            self.ensembles,
+            labels=label_arrays(self.labels.drop(columns=list(forecast.numbered), errors="ignore")),
+            coordinates=self.coordinates,
+            notes=forecast.notes,
+            schema=schema,
+            known=None if known is None else known.groupby(self.case).max().to_numpy("M8[us]"),
+            levels=self.members.to_numpy(float) if forecast.quantiles else None,
+            value_labels={name: a.reshape(shape) for name, a in label_arrays(varying).items()},
+        )
 
 
 def assemble(forecast: Field, request: Request, *, keep_order: bool = False) -> Grid:
     """Lay a forecast out, with its labels sorted or, with `keep_order`, as they first occur."""
-    forecast, request = _joint_variables(with_start_and_lead(forecast), request)
+    forecast, request = _joint_variables(forecast, request)
     forecast = forecast.without(_unlabelled_gaps(forecast))
-    keys, times = forecast.keys, find_times(forecast)
-    codes = {str(name): ranks(keys[name]) for name in keys}
-    joint = _joint_labels(forecast, request, times)
-    identity = _identity_labels(forecast, codes, joint, times)
-    _check_labels(forecast, identity, joint, times, request)
+    keys, schema = forecast.keys, forecast.schema
+    codes = {str(name): ranks(keys[name]) for name in keys if name != UNITS}
+    joint = _joint_labels(forecast, request)
+    identity = _identity_labels(forecast, codes, joint)
+    _check_labels(forecast, identity, joint, request)
     case = combine((codes[name] for name in identity), len(keys))
     coordinate = combine((_order(forecast, name, request) for name in joint), len(keys))
     if keep_order:
         case, coordinate = pd.factorize(case)[0], pd.factorize(coordinate)[0]
     others = sorted(set(codes) - {*identity, *joint, VARIABLE}, key=str.casefold)
+    forecast = forecast.leaving(_measurements(forecast, others, identity + joint, request))
+    others = [name for name in others if name not in forecast.schema.unused]
     described = [name for name in others if constant_within(codes[name], case)]
     labels = keys[identity + described].iloc[first_rows(case)].reset_index(drop=True)
-    if constant_within(codes.get(times.lead or "", case), case) and can_form_valid_time(
-        forecast, times
-    ):
-        labels["valid_time"] = valid_times(forecast, times)[0].to_numpy()[first_rows(case)]
+    one_lead = constant_within(codes.get(schema.lead or "", case), case)
+    if one_lead and not schema.valid and can_form_valid_time(forecast):
+        labels["valid_time"] = valid_times(forecast).to_numpy()[first_rows(case)]
     names = _coordinate_names(forecast, joint, first_rows(coordinate))
     ensembles, slots, members = _fill(forecast, case, coordinate, keep_order)
     return Grid(
         forecast, ensembles, case, coordinate, identity, joint, labels, names, slots, members
     )
+
+
+def _measurements(
+    forecast: Field, others: list[str], labels: list[str], request: Request
+) -> dict[str, str]:
+    """Numbers with no role that change from case to case: a gauge, say, which must not leak."""
+    keys = forecast.keys
+    lasting = row_codes(keys, [n for n in labels if n not in (forecast.time, *forecast.numbered)])
+    return {
+        name: "numbers that are neither members, observations nor labels"
+        for name in others
+        if keys[name].dtype.kind in "iuf" and forecast.schema.layout != "grid"
+        if not (forecast.roles.get(name) or is_id(name) or find_name(name, request.labels()))
+        if count(lasting) == count(row_codes(keys, labels))
+        or not constant_within(ranks(keys[name]), lasting)
+    }
 
 
 def _joint_variables(forecast: Field, request: Request) -> tuple[Field, Request]:
@@ -110,84 +155,84 @@ def _unlabelled_gaps(forecast: Field) -> np.ndarray:
     return unlabelled
 
 
-def _joint_labels(forecast: Field, request: Request, times: Times) -> list[str]:
+def _joint_labels(forecast: Field, request: Request) -> list[str]:
     """The labels that form the coordinates: variables always, and by default the lead."""
-    keys = forecast.keys
+    keys, lead, valid = forecast.keys, forecast.schema.lead, forecast.schema.valid
     quantities = [name for name in forecast.named("coordinate") if keys[name].nunique() > 1]
     if request.joint is None:
-        chosen = [*quantities, *([times.lead] if times.lead else [])]
+        chosen = [*quantities, *([lead] if lead else [])]
     else:
-        chosen = resolve(request.joint, keys, "joint")
-        chosen = [times.lead if name == times.valid and times.lead else name for name in chosen]
+        chosen = resolve(request.joint, [name for name in keys if name != UNITS], "joint")
+        chosen = [lead if name == valid and lead else name for name in chosen]
         chosen += [VARIABLE] if VARIABLE in quantities else []
-    return sorted(
-        set(chosen), key=lambda name: (name != VARIABLE, name == times.lead, name.lower())
-    )
+    return sorted(set(chosen), key=lambda name: (name != VARIABLE, name == lead, name.lower()))
 
 
-def _identity_labels(
-    forecast: Field, codes: dict[str, np.ndarray], joint: list[str], times: Times
-) -> list[str]:
+def _identity_labels(forecast: Field, codes: dict[str, np.ndarray], joint: list[str]) -> list[str]:
     """The labels that tell cases apart: all but the joint ones, less those that add nothing."""
-    rows = len(forecast.keys)
-    measured = [name for name in codes if name_key(name) in LAT_LON]
+    rows, roles, schema = len(forecast.keys), forecast.roles, forecast.schema
 
     def distinct(names: list[str]) -> int:
         return count(combine((codes[name] for name in names), rows))
 
     def needed(name: str) -> bool:
-        if name == times.start or (name == times.lead and name not in joint):
+        if name in (forecast.time, schema.lead) and (
+            schema.start or name != schema.valid or not schema.lead
+        ):
             return True
-        if forecast.role(name) != "place":
+        if name not in schema.places:
             return False
         # A latitude only describes a station, which two files may place a little differently.
-        anchors = [other for other in joint if other not in (times.lead, VARIABLE)]
-        if name in measured:
-            anchors += [other for other in forecast.named("place") if other not in measured]
-        return not any(
-            constant_within(codes[name], combine([codes[other]], rows)) for other in anchors
-        )
+        anchors = [other for other in joint if other not in (schema.lead, VARIABLE)]
+        anchors += forecast.named("place") if roles[name] in LAT_LON else []
+        return not any(constant_within(codes[name], codes[other] + 1) for other in anchors)
+
+    def spare_first(name: str) -> tuple[object, ...]:
+        is_measured = roles.get(name) is None and has_fractions(forecast.keys[name])
+        return not is_measured, roles.get(name) == "case", is_id(name), -count(codes[name]), name
 
     kept = [name for name in codes if name not in joint and name != VARIABLE]
     total = distinct(kept + joint)
-    spare = [name for name in kept if not needed(name)]
-    for name in sorted(spare, key=lambda n: (forecast.role(n) == "case", -count(codes[n]), n)):
+    for name in sorted((name for name in kept if not needed(name)), key=spare_first):
         fewer = [other for other in kept if other != name]
         if distinct(fewer + joint) == total:
             kept = fewer
-    return sorted(kept, key=lambda name: (name != times.start, name.casefold()))
+    return sorted(kept, key=lambda name: (name != forecast.time, name.casefold()))
 
 
-def _check_labels(
-    forecast: Field, identity: list[str], joint: list[str], times: Times, request: Request
-) -> None:
-    keys = forecast.keys
+def _check_labels(forecast: Field, identity: list[str], joint: list[str], request: Request) -> None:
+    keys, schema = forecast.keys, forecast.schema
     if keys.empty or not len(forecast.values):
         raise ValueError("there are no forecasts")
     for name in identity + joint:
         if keys[name].isna().any():
             row = int(keys[name].isna().to_numpy().argmax())
             raise ValueError(f"a forecast has no {name!r} ({describe(keys, row)})")
-    several_leads = times.lead in joint and keys[times.lead].nunique() > 1
-    if several_leads and times.valid and times.start is None:
+    if (
+        schema.lead in joint
+        and keys[schema.lead].nunique() > 1
+        and schema.valid
+        and not schema.start
+    ):
         raise ValueError(
-            f"{times.lead!r} has no unit, so the forecasts' start is unknown; add a start_date, "
-            f"or call it {times.lead}_days, {times.lead}_hours or the like"
+            f"{schema.lead!r} has no unit, so the forecasts' start is unknown; add a start_date, "
+            f'or give `roles={{"{schema.lead}": "lead_days"}}` or the like'
         )
-    varying = [name for name in identity if keys[name].nunique() > 1]
-    open_labels = [name for name in varying if forecast.role(name) not in ("start", "time", "case")]
-    open_labels = [name for name in open_labels if name != times.start]
+    settled = forecast.named("start", "time", "date", "case", "forecaster")
+    open_labels = [
+        n for n in identity if keys[n].nunique() > 1 and n not in (*settled, forecast.time)
+    ]
     if request.joint is None and not joint and open_labels and len(identity) > 1:
         raise ValueError(
-            f"say what forms the coordinates of a set with --joint (joint= in read_ensembles): "
-            f"one or more of {listed(open_labels)}, or 'none' for an interval for each"
+            f"say what forms the coordinates of a set with `joint`: one or more of "
+            f"{listed(open_labels)}, or 'none' for an interval for each"
         )
 
 
 def _order(forecast: Field, name: str, request: Request) -> np.ndarray:
     """Coordinates go in the order that the user named them in, or else in their natural one."""
     column = forecast.keys[name].copy()
-    column.attrs["units"] = forecast.units.get(name)
+    column.attrs["units"] = forecast.schema.lead_unit if name == forecast.schema.lead else None
     asked = request.select.get(find_name(name, request.select), ())
     if name == VARIABLE and not asked:
         asked = request.variable
@@ -218,7 +263,7 @@ def _fill(
     """Each case's own members go into its first slots, in the order of their labels."""
     labels = pd.Series(forecast.members)
     order = ranks(labels, exact=True)
-    order = pd.factorize(order)[0] if keep_order else order
+    order = pd.factorize(order)[0] if keep_order and not forecast.quantiles else order
     members = labels.iloc[first_rows(order)].reset_index(drop=True)
     cases, d = count(case), count(coordinate)
     check_shape(cases, 1, d)
@@ -230,16 +275,37 @@ def _fill(
     present = _sorted_distinct([_sorted_distinct([pairs(part)]) for part in forecast.parts()])
     owner = present // len(members)
     slot = np.arange(len(present)) - np.searchsorted(owner, np.arange(cases))[owner]
+    if forecast.quantiles:  # A level has the same slot in every case.
+        slot = present % len(members)
     size = count(slot)
     _check_dense(cases, size, d, len(forecast.values))
     starts = (owner * size + slot) * d
     ensembles = np.full(cases * size * d, np.nan)
     for part in forecast.parts():
         places = starts[np.searchsorted(present, pairs(part))] + coordinate[forecast.row[part]]
-        scatter(ensembles, places, forecast, part)
+        _scatter(ensembles, places, forecast, part)
     slots = np.full((cases, size), -1, dtype=np.int32)
     slots[owner, slot] = present % len(members)
     return ensembles.reshape(cases, size, d), slots, members
+
+
+def _scatter(out: np.ndarray, places: np.ndarray, source: Field, part: slice) -> None:
+    """Write part of a field into `out`, which starts as NaN; two values for a place must agree."""
+    given = np.flatnonzero(~np.isnan(source.values[part]))
+    places, values = places[given], source.values[part][given]
+    before = out[places]
+    out[places] = values
+    other = np.where(np.isnan(before), out[places], before)
+    # Values that were converted from other units agree only up to rounding.
+    for clash in np.flatnonzero(other != values):
+        if abs(other[clash] - values[clash]) > 1e-12 * abs(values[clash]):
+            at = part.start + given[clash]
+            member = pd.Series(source.members).iloc[np.asarray(source.member)[at]]
+            where = f"{describe(source.keys, source.row[at])}, member {spelling(member)}"
+            raise ValueError(
+                f"{where.lstrip(', ')} has two different values, {values[clash]:g} and "
+                f"{other[clash]:g}; remove one, or pick among them with `select`"
+            )
 
 
 def _sorted_distinct(arrays: list[np.ndarray]) -> np.ndarray:
@@ -252,5 +318,5 @@ def _check_dense(cases: int, members: int, d: int, values: int) -> None:
     if cases * members * d > max(_SMALL, _MOST_CELLS_PER_VALUE * values):
         raise ValueError(
             f"{values:,} values would leave {cases:,} cases x {members:,} members x {d:,} "
-            "coordinates almost empty; check --member and --joint"
+            "coordinates almost empty; check `member` and `joint`"
         )

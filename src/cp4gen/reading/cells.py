@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cp4gen.reading.names import is_id
+
 # These mean "no value" among numbers and dates only: among text, NA may be Namibia.
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "missing"}
@@ -31,6 +33,8 @@ _TO_PLAIN = {
 }
 # Leading zeros, or more digits than a float holds, make a code and not a quantity.
 _CODE = re.compile(r"0\d+|\d{19,}")
+# Among ids, 1.10 is not 1.1 and 12E3 is not 12,000.
+_NOT_WHOLE_ID = re.compile(r"0\d+|\d{16,}|\d+\.\d+0|\d+[eE]\d+")
 
 
 def tidy(text: str) -> str:
@@ -74,7 +78,7 @@ def numbers_or_text(column: pd.Series, decimal: str | None, separator: str) -> p
     if (decimal, separator) == (".", ";") and any(c.isdecimal() and len(c) == 3 for c in cells):
         decimal = None  # 597 beside 1.334, between semicolons, looks like thousands after all.
     values = None
-    if not any(map(_CODE.fullmatch, cells)):
+    if not any(map((_NOT_WHOLE_ID if is_id(column.name) else _CODE).fullmatch, cells)):
         values = _parse_numbers(cells, decimal, column.name)
     if values is None:
         values = np.array([cell or None for cell in cells], dtype=object)

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from cp4gen.core.text import name_key
 from cp4gen.reading.cells import is_missing
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -18,6 +19,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _COMPACT_DATE = re.compile(r"([12]\d{3})(0\d|1[0-2])([0-3]\d)(?:([0-2]\d)([0-5]\d)?)?")
+_OFFSET = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(?:[-+]\d\d(?::?\d\d)?|Z)$")
 
 
 def looks_like_dates(column: pd.Series) -> bool:
@@ -27,6 +29,30 @@ def looks_like_dates(column: pd.Series) -> bool:
     cells = [str(cell) for cell in column.dropna().unique()[:200]]
     cells = [cell for cell in cells if not is_missing(cell)]
     return 2 * sum(bool(_DATE.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def numbers_are_dates(numbers: pd.Series) -> bool:
+    """Whether numbers under a name for a time are dates, such as 20240131.
+
+    A spreadsheet's day numbers are too, and `parse_dates` refuses them, since their epochs differ.
+    """
+    numbers = pd.Series(numbers.dropna().unique(), name=numbers.name)
+    texts = numbers.astype(str).str.removesuffix(".0")
+    compact = texts.str.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){0,2}").all()
+    serial = "date" in name_key(numbers.name) and numbers.between(20_000, 80_000).all()
+    return bool(len(numbers) and (compact or serial))
+
+
+def local_times(column: pd.Series) -> pd.Series | None:
+    """Times as the clocks of their own zones show them; None if none has a zone."""
+    if column.dtype.kind == "M":
+        return None if column.dt.tz is None else column.dt.tz_localize(None).dt.as_unit("us")
+    codes, distinct = pd.factorize(column)
+    texts = [str(cell).strip() for cell in distinct]
+    clocks = [_OFFSET.sub(r"\1", text) for text in texts]
+    if clocks == texts:
+        return None
+    return parse_dates(pd.Series(clocks, name=column.name)).reindex(codes).set_axis(column.index)
 
 
 def parse_dates(column: pd.Series) -> pd.Series:

@@ -17,6 +17,7 @@ _UNITS = {
     "years": ("y|yrs?|years?", None),
 }
 SECONDS = {unit: seconds for unit, (_, seconds) in _UNITS.items() if seconds}
+MONTHS = {"months": 1, "years": 12}
 _PART = r"(\d+(?:\.\d+)?)\s*([a-z]+)"
 
 

@@ -1,71 +1,139 @@
-"""`Field`: the labelled values that every table and labelled array is read into."""
+"""`Field`: the schema, labels and values that every table and grid is read into."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.text import listed, name_key
-from cp4gen.reading.labels import clean_labels, combine, count, describe, ranks, spelling
-from cp4gen.reading.names import CASE, VARIABLE, Request, find_name, role_of
-from cp4gen.reading.tables import check_values
+from cp4gen.core.limits import check_values
+from cp4gen.core.schema import CASE, VARIABLE, Schema
+from cp4gen.core.text import name_key
+from cp4gen.reading.dates import local_times
+from cp4gen.reading.durations import SECONDS, unit_named
+from cp4gen.reading.labels import clean_keys, clean_labels, is_time
+from cp4gen.reading.names import PLACE_ROLES, TIME_ROLES, UNITS, Request, find_name
 
 _VALUES_PER_PART = 1 << 20
-OBSERVATIONS_HINT = "; a file of observations goes after --observations"
+OBSERVATIONS_HINT = "; a file of observations is given as `observations`"
+
+
+class Span(NamedTuple):
+    """What a time stands for: a "point", its "day", "month" or "year", or a length of time.
+
+    `shift` leads from the time as it is stamped into that period, or to the start of that length.
+    """
+
+    period: str
+    shift: pd.Timedelta = pd.Timedelta(0)
+
+
+class Block(NamedTuple):
+    """The values of one column or variable, each with its row of labels and its member."""
+
+    name: object
+    units: str
+    row: np.ndarray
+    values: np.ndarray
+    member: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Field:
     """Flat `values`, of which value i has the labels `keys.iloc[row[i]]`.
 
-    In a forecast it also has the member `members[member[i]]`. Rows of `keys` may repeat.
-    `roles` and `units` hold what a file's attributes say about labels. `numbered` gives the
-    length of each label that is only a position, because the source had no labels for it.
-    `zoned` says that the times were local ones, and are now UTC.
+    In a forecast it also has the member `members[member[i]]`, which is a level if they are
+    `quantiles`. Rows of `keys` may repeat. `roles` has each label's role, with "date" for dates
+    that have no other. `numbered` gives the length of each label that is only a position.
+    Times in `keys` are UTC, and `local` has, row for row, the clock of those that had a zone.
     """
 
+    schema: Schema
     keys: pd.DataFrame
-    row: np.ndarray
-    values: np.ndarray
+    roles: dict[str, str | None]
+    local: pd.DataFrame
+    lead_units: dict[str, str | None]
+    row: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
     member: np.ndarray | None = None
     members: pd.Series | None = None
-    roles: dict[str, str] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
+    quantiles: bool = False
     numbered: dict[str, int] = field(default_factory=dict)
-    zoned: bool = False
+    span: Span | None = None
+    notes: tuple[str, ...] = ()
 
-    def role(self, name: str) -> str | None:
-        """What the label is: "start", "lead", "place", ... Other dates count as "time"."""
-        role = "valid" if role_of(name) == "valid" else self.roles.get(name) or role_of(name)
-        if self.keys[name].dtype.kind == "M" and role not in ("start", "valid"):
-            return "time"
-        return "lead" if self.keys[name].dtype.kind == "m" else role
+    @property
+    def time(self) -> str | None:
+        """The label that dates a case: its start, or else the time that it is for."""
+        return self.schema.start or self.schema.valid
 
-    def named(self, *roles: str) -> list[str]:
+    def named(self, *roles: str | None) -> list[str]:
         """The labels with any of these roles."""
-        names = (name for name in self.keys.columns if self.role(name) in roles)
-        return sorted(names, key=str.casefold)
+        return sorted(
+            (n for n in self.keys.columns if self.roles.get(n) in roles), key=str.casefold
+        )
+
+    def clock(self, name: str) -> pd.Series:
+        """A label of time as its own zone's clock shows it."""
+        return self.local[name] if name in self.local else self.keys[name]
 
     def parts(self) -> Iterator[slice]:
         """Runs of values that are short enough to copy."""
         starts = range(0, len(self.values), _VALUES_PER_PART)
         return (slice(start, start + _VALUES_PER_PART) for start in starts)
 
+    def holding(self, label: str | None, blocks: Sequence[Block]) -> Field:
+        """These labels with values, whose blocks are told apart by the further `label`."""
+        size, keys = len(self.keys), self.keys
+        if label in keys and len(blocks) > 1:
+            raise ValueError(f"a label {label!r} and several sets of values; pick with `variable`")
+        added = {} if label is None or label in keys else {label: [block.name for block in blocks]}
+        if any(block.units for block in blocks) and UNITS not in keys:
+            added[UNITS] = [block.units for block in blocks]
+        rows = np.tile(np.arange(size), len(blocks))
+        columns = {name: pd.Series(each).repeat(size).to_numpy() for name, each in added.items()}
+        members = [block.member for block in blocks if block.member is not None]
+        return replace(
+            self,
+            keys=_rows(keys, rows).assign(**columns),
+            local=_rows(self.local, rows),
+            roles={VARIABLE: "coordinate", **self.roles},
+            row=_joined([block.row + i * size for i, block in enumerate(blocks)]),
+            values=_joined([block.values for block in blocks]),
+            member=_joined(members) if members else None,
+        )
+
+    def only(self, kept: np.ndarray) -> Field:
+        """The field with only the values marked True, and all its labels."""
+        member = None if self.member is None else self.member[kept]
+        return replace(self, row=self.row[kept], values=self.values[kept], member=member)
+
     def without(self, rows: np.ndarray) -> Field:
         """The field less the rows of `keys` marked True, and less their values."""
         if not rows.any():
             return self
-        kept = ~rows[self.row]
+        rest, keys = self.only(~rows[self.row]), _rows(self.keys, np.flatnonzero(~rows))
         return replace(
-            self,
-            keys=clean_keys(self.keys[~rows]),
-            row=(np.cumsum(~rows) - 1)[self.row[kept]],
-            values=self.values[kept],
-            member=None if self.member is None else self.member[kept],
+            rest,
+            keys=clean_keys(keys),
+            local=_rows(self.local, np.flatnonzero(~rows)),
+            row=(np.cumsum(~rows) - 1)[rest.row],
         )
+
+    def request_for_observations(self, request: Request) -> Request:
+        """The request less what it selects among these forecasts alone, or the join will select."""
+        ours = [*self.named(*TIME_ROLES, *PLACE_ROLES, "date", "lead"), *self.schema.members]
+        select = {
+            n: x for n, x in request.select.items() if not find_name(n, [*ours, "output_type"])
+        }
+        return replace(request, select=select, joint=None)
+
+    def leaving(self, unused: Mapping[str, str]) -> Field:
+        """The field with these further names unused, each for its reason."""
+        return replace(self, schema=replace(self.schema, unused=self.schema.unused | dict(unused)))
 
 
 @dataclass(frozen=True)
@@ -78,46 +146,86 @@ class Contents:
     unselected: tuple[str, ...] = ()
 
 
-def clean_keys(labels: pd.DataFrame) -> pd.DataFrame:
-    """The labels in their standard types, with the rows numbered from 0."""
-    labels = labels.reset_index(drop=True)
-    columns = {name: clean_labels(labels[name]) for name in labels.columns if name != VARIABLE}
-    return labels.assign(**columns)
+def _rows(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    return table.iloc[rows].reset_index(drop=True)
 
 
-def repeat_keys(keys: pd.DataFrame, label: str | None, names: list) -> pd.DataFrame:
-    """The rows of `keys` once for each of `names`, which go in the further column `label`."""
-    if label is None or (label in keys and len(names) == 1):
-        return keys
-    if label in keys:
-        raise ValueError(f"a label {label!r} and several sets of values; pick one with --variable")
-    repeated = keys.iloc[np.tile(np.arange(len(keys)), len(names))].reset_index(drop=True)
-    return repeated.assign(**{label: pd.Series(names).repeat(len(keys)).to_numpy()})
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def labelled_field(
+    labels: pd.DataFrame,
+    request: Request,
+    schema: Schema | None = None,
+    declared: Mapping[str, str | None] | None = None,
+    units: Mapping[str, str | None] | None = None,
+) -> Field:
+    """A field with no values yet: its labels in their standard types, each with its role."""
+    labels, schema = labels.reset_index(drop=True), schema or Schema()
+    keys, roles, local, lead_units, unused = {}, {}, {}, {}, {}
+    for name in map(str, labels):
+        role = request.role(name, (declared or {}).get(name))
+        if role == "unused":
+            unused[name] = "as asked"
+            continue
+        is_text = name in (VARIABLE, UNITS)
+        keys[name] = column = labels[name] if is_text else clean_labels(labels[name], role)
+        if is_time(column):
+            role = role if role in (*TIME_ROLES, "label") else "date"
+            if (clock := local_times(labels[name])) is not None:
+                local[name] = clock
+        elif role == "lead" or (column.dtype.kind == "m" and role != "label"):
+            words = name_key(f"{request.given_role(name)} {(units or {}).get(name)} {name}").split()
+            role, lead_units[name] = "lead", next(filter(None, map(_lead_unit, words)), None)
+        roles[name] = role
+    keys_, local_ = (pd.DataFrame(columns, index=labels.index) for columns in (keys, local))
+    return Field(schema, keys_, roles, local_, lead_units).leaving(unused)
+
+
+def _lead_unit(word: str) -> str | None:
+    return {"fhour": "hours", "forecastmonth": "months"}.get(word) or unit_named(word)
 
 
 def concatenate(fields: Sequence[Field]) -> Field:
-    """Several sources as one. Labels that some of them lack are left out."""
+    """Several sources as one. Labels that some of them lack, and none needs, are left out."""
     if len(fields) == 1:
         return fields[0]
     check_values(sum(len(part.values) for part in fields), "the input")
     first = fields[0]
-    names = [name for name in first.keys.columns if all(find_name(name, p.keys) for p in fields)]
-    for part in fields:
-        _check_compatible(part, first, names)
-    tables = [part.keys[[find_name(name, part.keys) for name in names]] for part in fields]
-    tables = [table.set_axis(names, axis=1) for table in tables]
+    names = [str(n) for n in first.keys if all(find_name(n, p.keys) for p in fields) and n != UNITS]
+    _check_alike(fields, names)
+    mixed = {
+        lead
+        for lead in first.lead_units
+        if lead in names and len({_lead_kind(p, find_name(lead, p.keys)) for p in fields}) > 1
+    }
+    tables = [_under(names, part, mixed) for part in fields]
     numbered = dict(first.numbered)
-    if all(CASE in part.numbered and _same_layout(part, first) for part in fields):
+    if all(CASE in part.numbered and _layout(part) == _layout(first) for part in fields):
         sizes = [part.numbered[CASE] for part in fields]
         tables = [t.assign(case=t[CASE] + n) for t, n in zip(tables, _starts(sizes), strict=True)]
         numbered[CASE] = sum(sizes)
+    keys = pd.concat(tables, ignore_index=True)
+    zoned = {find_name(name, names) for part in fields for name in part.local} - {None}
+    clocks = [pd.DataFrame({n: p.clock(find_name(n, p.keys)) for n in zoned}) for p in fields]
+    lost = {
+        str(n): "only in some sources" for p in fields for n in p.keys if not find_name(n, keys)
+    }
+    merged = {
+        name: {k: v for part in fields[::-1] for k, v in getattr(part.schema, name).items()}
+        for name in ("unused", "dimensions", "attributes")
+    }
     joined = replace(
         first,
-        keys=clean_keys(pd.concat(tables)),
+        schema=replace(first.schema, **merged),  # type: ignore[arg-type]
+        keys=clean_keys(keys),
+        local=pd.concat(clocks, ignore_index=True).reindex(keys.index),
         row=_shifted([part.row for part in fields], [len(table) for table in tables]),
         values=np.concatenate([part.values for part in fields]),
         numbered=numbered,
-    )
+        notes=tuple(dict.fromkeys(note for part in fields for note in part.notes)),
+    ).leaving(lost)
     codes = [part.member for part in fields if part.member is not None]
     members = [part.members for part in fields if part.members is not None]
     if not members:
@@ -126,24 +234,38 @@ def concatenate(fields: Sequence[Field]) -> Field:
     return replace(joined, member=member, members=pd.concat(members, ignore_index=True))
 
 
-def _check_compatible(part: Field, first: Field, shared: list[str]) -> None:
-    for name in part.keys.columns:
-        needed = part.role(name) is not None and name not in part.numbered
-        if needed and find_name(name, shared) is None:
-            raise ValueError(f"only some of the sources have the label {name!r}{OBSERVATIONS_HINT}")
-    for name in part.named("lead"):
-        units = {part.units.get(name), first.units.get(name)}
-        if len(units) > 1:
-            raise ValueError(f"the sources give {name!r} in different units: {listed(units)}")
+def _check_alike(fields: Sequence[Field], shared: list[str]) -> None:
+    for part in fields:
+        for name in part.named(*TIME_ROLES, *PLACE_ROLES, "date", "lead", "case", "coordinate"):
+            if name not in part.numbered and find_name(name, shared) is None:
+                raise ValueError(f"only some sources have the label {name!r}{OBSERVATIONS_HINT}")
+    kinds: dict[str, set] = {
+        "calendars": {part.schema.calendar for part in fields},
+        "periods of time": {part.span for part in fields} - {None},
+        "kinds of member, samples and quantiles": {part.quantiles for part in fields},
+    }
+    for what, found in kinds.items():
+        if len(found) > 1:
+            raise ValueError(f"the sources have different {what}; read them one kind at a time")
 
 
-def _same_layout(one: Field, other: Field) -> bool:
-    """Whether two sources differ in nothing but their cases."""
+def _lead_kind(part: Field, lead: str) -> str | None:
+    return "durations" if part.keys[lead].dtype.kind == "m" else part.lead_units.get(lead)
 
-    def layout(part: Field) -> tuple[set[object], ...]:
-        return set(part.keys.get(VARIABLE, ())), set(() if part.members is None else part.members)
 
-    return layout(one) == layout(other)
+def _under(names: list[str], part: Field, mixed: set[str]) -> pd.DataFrame:
+    """A source's labels under these spellings, with its `mixed` leads as durations."""
+    table = pd.DataFrame({n: part.keys[find_name(n, part.keys)] for n in names}, part.keys.index)
+    for lead in mixed:
+        if (unit := _lead_kind(part, find_name(lead, part.keys))) in SECONDS:
+            table[lead] = pd.to_timedelta((table[lead] * SECONDS[str(unit)]).round(), unit="s")
+        elif unit != "durations":
+            raise ValueError(f"the sources give {lead!r} in units that cannot be compared")
+    return table.assign(**{UNITS: part.keys[UNITS]}) if UNITS in part.keys else table
+
+
+def _layout(part: Field) -> tuple[set[object], ...]:
+    return set(part.keys.get(VARIABLE, ())), set(() if part.members is None else part.members)
 
 
 def _starts(sizes: Sequence[int]) -> list[int]:
@@ -152,59 +274,3 @@ def _starts(sizes: Sequence[int]) -> list[int]:
 
 def _shifted(codes: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
     return np.concatenate([part + n for part, n in zip(codes, _starts(sizes), strict=True)])
-
-
-def scatter(out: np.ndarray, places: np.ndarray, source: Field, part: slice) -> None:
-    """Write part of a field into `out`, which starts as NaN; a place of -1 is skipped.
-
-    A value may be given twice, but two different values for one place are refused.
-    """
-    values = source.values[part]
-    given = np.flatnonzero((places >= 0) & ~np.isnan(values))
-    places, values = places[given], values[given]
-    before = out[places]
-    out[places] = values
-    other = np.where(np.isnan(before), out[places], before)
-    clashes = np.flatnonzero(other != values)
-    if len(clashes):
-        clash = clashes[0]
-        position = (part.start or 0) + given[clash]
-        where = describe(source.keys, source.row[position])
-        if source.member is not None and source.members is not None:
-            where += f", member {spelling(source.members.iloc[source.member[position]])}"
-        raise ValueError(
-            f"{where.lstrip(', ')} has two different values, {values[clash]:g} and "
-            f"{other[clash]:g}; remove one, or pick among them with --select"
-        )
-
-
-def values_at(wanted: pd.DataFrame, given: pd.DataFrame, source: Field) -> np.ndarray:
-    """The source's value for each row of `wanted`, or NaN.
-
-    `given` has a row for each of `source.keys`, and the columns of `wanted`.
-    """
-    columns = (ranks(_stacked(wanted[name], given[name])) for name in wanted)
-    codes = combine(columns, len(wanted) + len(given))
-    asked, places = codes[: len(wanted)], codes[len(wanted) :]
-    is_asked = np.zeros(count(codes), dtype=bool)
-    is_asked[asked[wanted.notna().all(axis=1).to_numpy()]] = True
-    places = np.where(is_asked[places], places, -1)
-    found = np.full(len(is_asked), np.nan)
-    for part in source.parts():
-        scatter(found, places[source.row[part]], source, part)
-    return found[asked]
-
-
-def _stacked(one: pd.Series, other: pd.Series) -> pd.Series:
-    kinds = {one.dtype.kind, other.dtype.kind}
-    if len(kinds) > 1 and not kinds <= set("iuf"):
-        one, other = one.astype(object), other.astype(object)
-    return pd.concat([one, other], ignore_index=True)
-
-
-def for_observations(request: Request, forecast: Field) -> Request:
-    """The request as it applies to observations, whose times are not the forecasts' starts."""
-    times = forecast.named("start", "time", "lead")
-    own = (n for n in request.select if role_of(n) != "member" and name_key(n) != "output type")
-    select = {name: request.select[name] for name in own if find_name(name, times) is None}
-    return replace(request, select=select, joint=None)

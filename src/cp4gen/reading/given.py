@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cp4gen.core.cases import Cases, checked_cases
-from cp4gen.core.checks import as_floats, is_labelled
+from cp4gen.core.checks import as_floats, is_labelled, with_pandas_frame
 
 
 def as_cases(
@@ -21,6 +21,9 @@ def as_cases(
 
     With `partial`, a case's observation may be missing in some of its coordinates.
     """
+    ensembles, observations, groups, confidence = map(
+        with_pandas_frame, (ensembles, observations, groups, confidence)
+    )
     if is_labelled(ensembles):
         from cp4gen.reading.labelled import label_cases
 
@@ -48,8 +51,8 @@ def as_points(
     points: Any, labels: dict[str, np.ndarray] | None, coordinates: tuple[str, ...] | None
 ) -> np.ndarray:
     """Return points as a plain array; labelled ones are first matched to these labels."""
-    if is_labelled(points) and (labels or coordinates):
-        from cp4gen.reading.labelled import align_points
+    if is_labelled(points := with_pandas_frame(points)) and (labels or coordinates):
+        from cp4gen.reading.points import align_points
 
         points = align_points(points, labels or {}, coordinates)
     return as_floats(points, "points")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +11,24 @@ import pandas as pd
 
 from cp4gen.core.cases import Cases, checked_cases
 from cp4gen.core.checks import is_labelled
+from cp4gen.core.schema import CASE, VALUE
 from cp4gen.core.text import listed
+from cp4gen.reading.alignment import confidence_for, join, observations_for
 from cp4gen.reading.assembly import Grid, assemble
 from cp4gen.reading.ensemble_files import groups_by
-from cp4gen.reading.fields import Field, clean_keys, values_at
-from cp4gen.reading.labelled_points import align_points
-from cp4gen.reading.labels import describe, row_codes
-from cp4gen.reading.matching import confidence_for, observations_for
-from cp4gen.reading.names import CASE, VALUE, Request, as_tuple, find_name, is_observed, role_of
-from cp4gen.reading.netcdf_fields import as_dataset, member_names
+from cp4gen.reading.fields import Field
+from cp4gen.reading.formats.column_roles import (
+    label_columns,
+    member_columns,
+    wide_members,
+    wide_quantiles,
+)
+from cp4gen.reading.formats.grids import member_names
+from cp4gen.reading.formats.stores import open_store
+from cp4gen.reading.formats.tables import as_table
+from cp4gen.reading.labels import clean_keys, describe, row_codes
+from cp4gen.reading.names import LABEL_ROLES, Request, as_tuple, find_name, is_observed, role_of
 from cp4gen.reading.sources import read_forecasts, read_observations
-from cp4gen.reading.table_fields import as_table
-from cp4gen.reading.table_roles import LABEL_ROLES, label_columns, member_columns, wide_members
-
-__all__ = ["align_points", "label_cases"]
 
 
 def label_cases(
@@ -59,19 +64,23 @@ def label_cases(
         ensembles = ensembles.T
         confidence = confidence if confidence is None else np.transpose(confidence)
     try:
-        request = _request(ensembles, member)
+        request = replace(
+            _request(ensembles, member), group=groups if isinstance(groups, str) else None
+        )
         contents = read_forecasts([ensembles], request, with_observed=False)
     except ValueError as error:
-        raise ValueError(str(error).replace("--member", "member_axis")) from None
+        raise ValueError(str(error).replace("`member`", "`member_axis`")) from None
     grid = assemble(contents.forecast, request, keep_order=True)
     _check_no_repeats(grid)
     cases = grid.cases()
+    if cases.schema and (left := [name for name in cases.schema.unused if not is_observed(name)]):
+        warnings.warn(f"not used: {listed(left)}", stacklevel=4)
     if is_labelled(observations):
         observations = _observations(
             grid, _with_index_labels(observations, ensembles, grid), request
         )
     if isinstance(groups, str):
-        groups = groups_by(cases.labels, groups)
+        groups = groups_by(cases, groups)
     elif is_labelled(groups):
         groups = _groups(grid, _with_index_labels(groups, ensembles, grid))
     if is_labelled(confidence):
@@ -98,16 +107,19 @@ def _is_one_quantity(data: Any) -> bool:
 def _request(ensembles: Any, member: int | str | None) -> Request:
     if isinstance(ensembles, (pd.DataFrame, pd.Series)):
         return _table_request(ensembles, member)
+    if not hasattr(ensembles, "loc"):  # A tree of datasets.
+        return Request(member=as_tuple(member))
     dims = list(ensembles.dims)
     if isinstance(member, (int, np.integer)):
         if not -len(dims) <= member < len(dims):
             raise ValueError(f"member_axis={member} is no axis of the dimensions {tuple(dims)}")
         member = dims[member]
-    request = Request(member=tuple(member_names(as_dataset(ensembles), Request(as_tuple(member)))))
+    with open_store(ensembles) as store:
+        request = Request(member=tuple(member_names(store.groups[""], Request(as_tuple(member)))))
     others = [str(dim) for dim in dims if dim not in request.member]
     lone_times = [n for n, label in ensembles.coords.items() if not label.ndim and _is_start(label)]
     if len(others) == 1 and lone_times and not _is_start(ensembles[others[0]]):
-        others.insert(0, "time")  # One forecast, wanted_positions out of several.
+        others.insert(0, "time")  # One forecast, picked out of several.
     if len(others) != 2 or not hasattr(ensembles, "ndim"):
         return request
     # As with plain arrays, one of the two is the cases and the other the coordinates.
@@ -138,7 +150,8 @@ def _table_request(data: pd.DataFrame | pd.Series, member: int | str | None) -> 
     numeric = [str(name) for name in data.select_dtypes("number")]
     members = [n for n in numeric if role_of(n) not in LABEL_ROLES and not is_observed(n)]
     all_floats = all(dtype.kind == "f" for dtype in data.dtypes)
-    plain = not wide_members(names, Request()) and (member is not None or all_floats)
+    is_named = wide_members(names, Request()) or wide_quantiles(names, Request())
+    plain = not is_named and (member is not None or all_floats)
     return Request(member=tuple(members) if plain and len(members) > 1 else (), joint=joint)
 
 
@@ -175,14 +188,14 @@ def _observations(grid: Grid, data: Any, request: Request) -> np.ndarray:
         return np.asarray(data)
     if _is_one_quantity(data):
         data = data.rename(VALUE)  # There is no choice of values, so their name is of no matter.
-    return observations_for(grid, read_observations([data], grid.forecast, request))[0]
+    return observations_for(grid, read_observations([data], grid.forecast, request)).values
 
 
 def _groups(grid: Grid, data: Any) -> np.ndarray:
     """Each case's group, matched on every label that the groups and the cases share."""
     data = data.rename(VALUE) if _is_one_quantity(data) else data
     table = as_table(data.to_series() if hasattr(data, "coords") else data)
-    keys = clean_keys(label_columns(table, list(table.columns[:-1]))[0])
+    keys = clean_keys(label_columns(table, list(table.columns[:-1]), Request())[0])
     shared = {name: other for name in grid.labels if (other := find_name(name, keys))}
     dates = [list(side.select_dtypes("datetime")) for side in (grid.labels, keys)]
     if not shared and len(dates[0]) == len(dates[1]) == 1:
@@ -193,12 +206,11 @@ def _groups(grid: Grid, data: Any) -> np.ndarray:
             "alike, or give a plain array in the order of the cases"
         )
     codes, names = pd.factorize(table.iloc[:, -1])
-    source = Field(keys, np.arange(len(keys)), np.where(codes < 0, np.nan, codes))
     given = keys[list(shared.values())].set_axis(list(shared), axis=1)
-    found = values_at(grid.labels[list(shared)], given, source)
-    if (lacking := np.isnan(found)).any():
+    found = join(grid.labels[list(shared)], given, np.where(codes < 0, np.nan, codes))
+    if (lacking := found < 0).any():
         raise ValueError(f"there is no group for {describe(grid.labels, int(lacking.argmax()))}")
-    return np.asarray(names)[found.astype(np.int64)]
+    return np.asarray(names)[codes[found]]
 
 
 def _confidence(data: Any, ensembles: Any, grid: Grid, request: Request) -> Field:

@@ -9,26 +9,47 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.text import folded, listed, name_key
+from cp4gen.core.schema import VALUE, VARIABLE
+from cp4gen.core.text import folded, listed
 from cp4gen.reading.cells import tidy
-from cp4gen.reading.dates import looks_like_dates, parse_dates
-from cp4gen.reading.names import TIME_ROLES, VALUE, VARIABLE, role_of
+from cp4gen.reading.dates import looks_like_dates, numbers_are_dates, parse_dates
+from cp4gen.reading.durations import SECONDS, as_duration
+from cp4gen.reading.names import TIME_ROLES, UNITS, role_of
 
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
 _DURATION = re.compile(r"PT?\d\w+|-?\d+ ?(?:d|days?|h|hours?|min)(?: \+?[\d:]+)?", re.IGNORECASE)
+# Every date of these calendars is a real date too.
+_REAL_DATES = ("standard", "proleptic_gregorian", "noleap")
 
 
-def clean_labels(column: pd.Series) -> pd.Series:
-    """A column as dates, durations, numbers or text, whatever the format stored it as."""
+def clean_labels(column: pd.Series, role: str | None = None) -> pd.Series:
+    """A column as dates, durations, numbers or text, whatever the format stored it as.
+
+    Times in a calendar with dates of its own, such as 30 February, stay cftime objects.
+    """
+    role = role or role_of(column.name)
     if column.dtype.kind in "mM":
         return parse_dates(column).dt.as_unit("us") if column.dtype.kind == "M" else column
     codes, uniques = pd.factorize(column)
     distinct = pd.Series(np.asarray(uniques), name=column.name).infer_objects()
     if distinct.dtype.kind in "iuf":
         distinct = _clean_numbers(distinct)
+        if role in TIME_ROLES and numbers_are_dates(distinct):
+            distinct = parse_dates(distinct)
+    elif len(distinct) and hasattr(distinct[0], "calendar"):
+        if distinct[0].calendar in _REAL_DATES:
+            distinct = pd.Series(np.array([time.isoformat() for time in distinct], "M8[us]"))
     elif len(distinct):
-        distinct = _clean_text(distinct)
+        distinct = _clean_text(distinct, role)
+    distinct.name = column.name
     return distinct.reindex(codes).set_axis(column.index)
+
+
+def clean_keys(labels: pd.DataFrame) -> pd.DataFrame:
+    """A table of labels in their standard types, with the rows numbered from 0."""
+    labels = labels.reset_index(drop=True)
+    names = [name for name in labels.columns if name not in (VARIABLE, UNITS)]
+    return labels.assign(**{name: clean_labels(labels[name]) for name in names})
 
 
 def _clean_numbers(numbers: pd.Series) -> pd.Series:
@@ -40,35 +61,44 @@ def _clean_numbers(numbers: pd.Series) -> pd.Series:
         numbers = pd.Series(short, name=numbers.name, dtype=float)
         if not ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all():
             return numbers
-    numbers = numbers.astype(np.int64)
-    if role_of(numbers.name) in TIME_ROLES and len(numbers):
-        compact = numbers.astype(str).str.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d\d){0,2}")
-        serial = "date" in name_key(numbers.name) and numbers.between(20_000, 80_000).all()
-        if compact.all() or serial:  # A spreadsheet's day numbers are refused: epochs differ.
-            return parse_dates(numbers)
-    return numbers
+    return numbers.astype(np.int64)
 
 
-def _clean_text(distinct: pd.Series) -> pd.Series:
+def _clean_text(distinct: pd.Series, role: str | None) -> pd.Series:
     texts = [tidy(x.decode() if isinstance(x, bytes) else str(x)) for x in distinct.tolist()]
     column = pd.Series(texts, name=distinct.name, dtype=object)
     if looks_like_dates(column):
         return parse_dates(column).dt.as_unit("us")
-    if role_of(distinct.name) == "lead" and all(map(_DURATION.fullmatch, texts)):
+    if role == "lead" and all(map(_DURATION.fullmatch, texts)):
         return pd.to_timedelta(column.map(_duration))
     # Of the spellings of one label, such as 5 and "05", the fullest stands for all.
     fullest = {label_key(text): text for text in sorted(texts, key=lambda text: (len(text), text))}
     return pd.Series([fullest[label_key(text)] for text in texts], name=column.name, dtype=object)
 
 
-def _duration(label: object) -> pd.Timedelta:
-    return pd.Timedelta(re.sub(r"(?<=\d) ?d$", "D", str(label)))
+def _duration(label: Any) -> pd.Timedelta:
+    has_clock = isinstance(label, str) and ":" in label
+    return pd.Timedelta(label if has_clock else as_duration(label))
+
+
+def is_time(column: pd.Series) -> bool:
+    """Whether clean labels are times, in any calendar."""
+    if column.dtype != object:
+        return column.dtype.kind == "M"
+    return any(hasattr(label, "calendar") for label in column.iloc[:100])
+
+
+def has_fractions(column: pd.Series) -> bool:
+    """Whether a column holds numbers that are not whole."""
+    return column.dtype.kind == "f" and bool((column.dropna() % 1 != 0).any())
 
 
 def spelling(label: Any) -> str:
     """How a label is written in names and messages."""
     if isinstance(label, (np.datetime64, pd.Timestamp)):
         return pd.Timestamp(label).isoformat().removesuffix("T00:00:00")
+    if hasattr(label, "calendar"):
+        return str(label.isoformat()).removesuffix("T00:00:00")
     if isinstance(label, (float, np.floating)):
         return f"{label:.15g}"
     return str(label)
@@ -152,7 +182,7 @@ def wanted_positions(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
     if column.dtype.kind == "M":
         asked = parse_dates(asked)
     elif unit:
-        step = pd.Timedelta(f"1 {unit}")
+        step = pd.Timedelta(seconds=SECONDS[unit])
         asked = asked.map(lambda x: x if _NUMBER.fullmatch(str(x)) else _duration(x) / step)
     positions = {label_key(label): position for position, label in enumerate(asked)}
     codes, distinct = pd.factorize(column)
@@ -160,15 +190,15 @@ def wanted_positions(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
 
 
 def _selectable(column: pd.Series) -> tuple[pd.Series, str | None]:
-    """Labels in the form that `--select` names them in, and their unit if they are leads."""
+    """Labels in the form that `select` names them in, and their unit if they are leads."""
     unit, column = column.attrs.get("units"), clean_labels(column)
     if column.dtype.kind == "m":
         return duration_numbers(column)
-    return column, unit if unit in ("days", "hours", "minutes") else None
+    return column, unit if unit in SECONDS else None
 
 
 def select_rows(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
-    """Which rows `--select` keeps."""
+    """Which rows `select` keeps."""
     return wanted_positions(column, wanted) >= 0
 
 
@@ -179,7 +209,7 @@ def check_selected(column: pd.Series, wanted: Sequence[Any]) -> None:
         labels, unit = _selectable(column)
         choices = listed(map(spelling, labels.dropna().drop_duplicates().sort_values()))
         raise ValueError(
-            f"--select: {column.name!r} has no label {listed(absent)}; it has {choices}"
+            f"`select`: {column.name!r} has no label {listed(absent)}; it has {choices}"
             + f" (in {unit})" * bool(unit)
         )
 
@@ -188,12 +218,13 @@ def duration_numbers(durations: pd.Series) -> tuple[pd.Series, str]:
     """Durations as numbers of days if all are whole days, else of hours; and that unit."""
     seconds = durations.dt.total_seconds()
     unit = "days" if (seconds.dropna() % 86_400 == 0).all() else "hours"
-    return clean_labels(seconds / pd.Timedelta(f"1 {unit}").total_seconds()), unit
+    return clean_labels(seconds / SECONDS[unit]), unit
 
 
 def describe(labels: pd.DataFrame, row: int) -> str:
     """One row of labels for a message."""
     named = [name for name in labels if name != VARIABLE or labels[name].iloc[row] != VALUE]
+    named = [name for name in named if name != UNITS]
     return ", ".join(f"{name} = {spelling(labels[name].iloc[row])}" for name in named[:6])
 
 
@@ -222,8 +253,7 @@ def label_arrays(labels: pd.DataFrame) -> dict[str, np.ndarray]:
             exact = (array.astype(f"M8[{unit}]") for unit in ("D", "s", "us"))
             array = next((a for a in exact if ((a == array) | np.isnat(array)).all()), array)
         elif array.dtype.kind == "O":
-            array = (
-                labels[name].astype(object).where(labels[name].notna(), "").to_numpy().astype(str)
-            )
+            codes, distinct = pd.factorize(array)
+            array = np.array([*map(spelling, distinct), ""])[codes]
         arrays[str(name)] = array
     return arrays

@@ -5,36 +5,45 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from cp4gen.core.text import listed, name_key
+from cp4gen.reading.durations import unit_named
 
-# The label that tells apart the variables of a file, and the label of a variable with no name.
-VARIABLE = "variable"
-VALUE = "value"
-# The label that stands in for row numbers and for an index with no name.
-CASE = "case"
+# The label that holds the units of each value until they are made one.
+UNITS = "units"
 LAT_LON = ("latitude", "longitude")
-TIME_ROLES = ("time", "start", "valid")
+TIME_ROLES = ("time", "start", "valid", "version")
+PLACE_ROLES = ("place", *LAT_LON)
+LABEL_ROLES = (*TIME_ROLES, *PLACE_ROLES, "lead", "case", "coordinate", "forecaster", "label")
+CONTROL = "control|ctrl|ctr|ctl|cntl|cf|c0+"
 
 _MEMBER = r"members?|number|reali[sz]ations?|ensembles?|ens|samples?|draws?"
 _UNIT = r"(?: in)?(?: (?:minutes?|mins?|hours?|hrs?|h|days?|d|weeks?|months?|years?))?"
-_WHEN = r"(?: ?(?:date|time|datetime))?"
+_WHEN = r"(?: ?(?:date|time|datetime))?(?: utc)?"
 _ROLES = {
     "member": rf"(?:ensemble |ens )?(?:{_MEMBER})(?: (?:id|index|no|number))?|output type id",
+    "quantile": r"quantiles?(?: level)?|percentiles?",
     "start": rf"(?:start|init|initiali[sz]ation|issued?|reference|ref|origin|base){_WHEN}(?: at)?"
-    r"|(?:forecast|run) (?:date|time)|forecast reference time|as of",
+    r"|(?:forecast|run) (?:date|time)|forecast reference time",
     "valid": rf"(?:valid|verification|target end){_WHEN}|(?:target|obs|observation) (?:date|time)",
     "lead": rf"(?:lead|lead ?time|horizon|step|forecast (?:period|hour|horizon|step)){_UNIT}"
-    r"|(?:hours|days|weeks|months) ahead|forecast day|prediction timedelta|fhour",
-    "time": r"time|date|date ?time|timestamp",
-    "place": r"(?:location|station|site|region|basin)(?: id)?|latitude|longitude",
+    r"|(?:hours|days|weeks|months) ahead|forecast ?(?:day|month)|prediction timedelta|fhour",
+    "time": r"(?:time|date|date ?time|timestamp)(?: utc)?",
+    "version": r"as of",
+    "place": r"(?:location|station|site|region|basin)(?: id)?",
+    "latitude": r"latitude",
+    "longitude": r"longitude",
     "case": r"cases?(?: id)?",
+    "forecaster": r"(?:model|team|scenario)(?: id| abbr)?",
     "coordinate": r"(?:variable|target|coordinate|dimension|dim|component|parameter|output)s?"
     r"(?: name)?",
     "value": r"values?|forecasts?|fcst|predictions?|predicted",
     "confidence": r"confidence",
+    "weight": r"(?:member |sample |log )?weights?",
 }
+_GIVEN_ROLES = ("start", "lead", "valid", "place", "label", "unused")
 _OBSERVED = frozenset(
     {"obs", "observed", "observation", "observations", "truth", "true", "actual", "oracle"}
 )
@@ -42,24 +51,27 @@ _FILLER = _OBSERVED | {"value", "values", "forecast", "forecasts", "fcst", "fc",
 _FILLER |= {"prediction", "predictions", "predicted"}
 
 
+@lru_cache(maxsize=4096)
 def role_of(name: object) -> str | None:
-    """What a column or dimension of this name usually is: "member", "start", "lead", ..."""
+    """What a column or dimension of exactly this name usually is: "member", "start", ..."""
     key = name_key(name)
     return next((role for role, usual in _ROLES.items() if re.fullmatch(usual, key)), None)
 
 
+def is_id(name: object) -> bool:
+    """Whether the numbers under this name identify, and do not measure."""
+    return role_of(name) in ("place", "case") or name_key(name).split()[-1:] == ["id"]
+
+
 def is_observed(name: object) -> bool:
-    """Whether a name says that its values were observed, as in "obs" and "rain_observed"."""
+    """Whether a name has a word for observed. It observes no more than its `quantity`."""
     words = set(name_key(name).split())
     return bool(words & _OBSERVED) and not words & {"id", "date", "time"}
 
 
-def usual_members(usual: list[str], names: Iterable[Any]) -> list[str]:
-    """The one usual name of the members, with the "chain" that a sampler's draws come in."""
-    if len(usual) != 1:
-        raise ValueError(f"say what labels the members with --member: {listed(usual or names)}")
-    chain = find_name("chain", names)
-    return usual if chain is None else [chain, *usual]
+def is_truth(name: object) -> bool:
+    """Whether a name says that its values were observed, and nothing else."""
+    return is_observed(name) and quantity(name) in ("", "y", "ground")
 
 
 def quantity(name: object) -> str:
@@ -67,12 +79,23 @@ def quantity(name: object) -> str:
     return " ".join(word for word in name_key(name).split() if word not in _FILLER)
 
 
+def usual_members(roles: Mapping[str, str | None]) -> list[str]:
+    """The one name of the members or quantiles, with the "chain" that a sampler's draws come in."""
+    usual = [name for name, role in roles.items() if role == "member"]
+    usual = usual or [name for name, role in roles.items() if role == "quantile"]
+    if len(usual) > 1:
+        raise ValueError(f"say what labels the members with `member`: {listed(usual)}")
+    chain = find_name("chain", roles)
+    return [chain, *usual] if chain and usual else usual
+
+
 def find_name(wanted: object, names: Iterable[Any]) -> Any:
     """The one of `names` that is spelled as `wanted` or, failing that, like it; or None."""
     names = list(names)
     if wanted in names:
         return wanted
-    alike = [name for name in names if name_key(name) == name_key(wanted)]
+    key = name_key(wanted)
+    alike = [name for name in names if name_key(name) == key]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -81,7 +104,7 @@ def resolve(wanted: Iterable[object], names: Iterable[Any], option: str) -> list
     names, found = list(names), []
     for name in wanted:
         if find_name(name, names) is None:
-            raise ValueError(f"--{option} {name!r} is not there; the choices are {listed(names)}")
+            raise ValueError(f"`{option}` {name!r} is not there; the choices are {listed(names)}")
         found.append(find_name(name, names))
     return list(dict.fromkeys(found))
 
@@ -96,10 +119,43 @@ class Request:
     select: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     group: str | None = None
     observed: tuple[str, ...] = ()
+    roles: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, *, joint: Any = None, select: Any = None, roles: Any = None, **rest: Any
+    ) -> Request:
+        """Take the options in any form that a user may give them."""
+        for name, role in (roles or {}).items():
+            kind, _, unit = str(role).partition("_")
+            if kind not in _GIVEN_ROLES or (unit and not (kind == "lead" and unit_named(unit))):
+                raise ValueError(
+                    f"`roles` gives {name!r} the role {role!r}; the choices are "
+                    f"{listed(_GIVEN_ROLES)}, and 'lead_days' or the like for a lead with its unit"
+                )
+        joined = None if joint is None else as_tuple(joint)
+        return cls(
+            joint=() if joined and name_key(joined[0]) == "none" else joined,
+            select={name: as_tuple(labels) for name, labels in (select or {}).items()},
+            roles=dict(roles or {}),
+            group=rest.pop("group", None),
+            **{name: as_tuple(value) for name, value in rest.items()},
+        )
+
+    @property
+    def has_one_member(self) -> bool:
+        return [name_key(name) for name in self.member] == ["none"]
 
     def labels(self) -> list[str]:
         """The names that the user has called labels."""
-        return [*(self.joint or ()), *self.select, *([self.group] if self.group else [])]
+        return [*(self.joint or ()), *self.select, *filter(None, [self.group]), *self.roles]
+
+    def given_role(self, name: object) -> str:
+        return self.roles.get(find_name(name, self.roles), "") if self.roles else ""
+
+    def role(self, name: object, declared: str | None = None) -> str | None:
+        """A name's role: as the user gave it, or else as declared, or else its usual one."""
+        return self.given_role(name).partition("_")[0] or declared or role_of(name)
 
 
 def as_tuple(option: Any) -> tuple[Any, ...]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from cp4gen.core.cases import Cases
 from cp4gen.core.text import name_key
+from cp4gen.reading.formats.kinds import format_of
 from cp4gen.reading.names import find_name
-from cp4gen.reading.sources import format_of
 
 Options = dict[str, Any]
 

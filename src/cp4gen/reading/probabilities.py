@@ -18,8 +18,9 @@ from cp4gen.core.text import is_unnamed, listed
 from cp4gen.files.atomic import atomic_path
 from cp4gen.files.tables import write_csv
 from cp4gen.reading.cells import as_numbers
+from cp4gen.reading.formats.kinds import naming
+from cp4gen.reading.formats.tables import read_table
 from cp4gen.reading.labels import label_key
-from cp4gen.reading.tables import naming, read_table
 
 _PREFIX = re.compile(r"(p|prob|proba|probability|class|\.?pred)([_ .](?=.)|(?=\d))", re.IGNORECASE)
 _ROUNDED_ONE = 1.05  # the most that probabilities saved with two decimals add up to
@@ -43,7 +44,7 @@ def read_calibration(path: str | Path, label: str) -> ProbabilityTable:
         heading = _find(label, headings)
         if heading is None:
             raise ValueError(
-                f"no column {label!r} among {listed(headings)}; name the true classes with --label"
+                f"no column {label!r} among {listed(headings)}; name the true classes with `label`"
             )
         headings.remove(heading)
         named = _label_headings(table[heading], headings)
@@ -74,7 +75,8 @@ def read_test(path: str | Path, label: str, calibration: ProbabilityTable) -> Pr
         chosen = [_class_heading(name, headings, "the class") for name in calibration.classes]
         if len(set(chosen)) < len(chosen):
             raise ValueError(f"needs its own column for each of {listed(calibration.classes)}")
-        probabilities = _probabilities(table, chosen)
+        typed = read_table(path, as_typed=[name for name in table.columns if name not in chosen])
+        probabilities = _probabilities(typed, chosen)
         new = [
             name for name in headings if name not in calibration.others and _positive(table[name])
         ]
@@ -85,7 +87,7 @@ def read_test(path: str | Path, label: str, calibration: ProbabilityTable) -> Pr
             columns = _label_columns(
                 table[heading], _label_headings(table[heading], chosen), chosen
             )
-    return ProbabilityTable(calibration.classes, probabilities, columns, table.drop(columns=chosen))
+    return ProbabilityTable(calibration.classes, probabilities, columns, typed.drop(columns=chosen))
 
 
 def write_sets(path: str | Path, table: ProbabilityTable, sets: NDArray[np.bool_]) -> None:
@@ -95,7 +97,7 @@ def write_sets(path: str | Path, table: ProbabilityTable, sets: NDArray[np.bool_
         while name in header:
             name += "_"
         header.append(name)
-    others = table.others.convert_dtypes().astype(object).where(table.others.notna(), "")
+    others = table.others.astype(object).where(table.others.notna(), "")
     classes = np.array(table.classes, dtype=object)
     texts = (json.dumps(classes[members].tolist(), ensure_ascii=False) for members in sets)
     rows = (

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cp4gen.core.text import folded, is_unnamed, listed
 from cp4gen.reading.cells import as_numbers, mostly_numbers
-from cp4gen.reading.dates import looks_like_dates, parse_dates
-from cp4gen.reading.names import as_tuple, resolve
+from cp4gen.reading.dates import looks_like_dates, numbers_are_dates, parse_dates
+from cp4gen.reading.names import TIME_ROLES, as_tuple, resolve, role_of
 
 MAX_CATEGORIES = 50  # indicator columns made from one text column
 
@@ -71,7 +71,8 @@ def _feature(column: pd.Series) -> pd.Series | None:
     if column.isna().all():
         warnings.warn(f"column {column.name!r} is empty and is not used", stacklevel=2)
         return None
-    if looks_like_dates(column):
+    is_numbered_time = column.dtype.kind in "iuf" and role_of(column.name) in TIME_ROLES
+    if looks_like_dates(column) or (is_numbered_time and numbers_are_dates(column)):
         return parse_dates(column)
     if column.dtype.kind == "m":
         return column.dt.total_seconds()

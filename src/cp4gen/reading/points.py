@@ -9,11 +9,12 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from cp4gen.core.schema import CASE, VARIABLE
 from cp4gen.core.text import listed
+from cp4gen.reading.alignment import join
 from cp4gen.reading.cells import as_numbers
-from cp4gen.reading.fields import Field, clean_keys, values_at
-from cp4gen.reading.labels import describe, label_key, name_coordinates, row_codes
-from cp4gen.reading.names import CASE, TIME_ROLES, VARIABLE, find_name, quantity, role_of
+from cp4gen.reading.labels import clean_keys, describe, label_key, name_coordinates, row_codes
+from cp4gen.reading.names import TIME_ROLES, find_name, quantity, role_of
 
 
 def align_points(
@@ -178,11 +179,10 @@ def _case_order(given: pd.DataFrame, cases: pd.DataFrame) -> np.ndarray:
         ):
             where = describe(table, int(repeated.argmax()))
             raise ValueError(f"cannot match points to cases: several {side} have {where}")
-    rows = np.arange(len(given))
-    order = values_at(wanted, given, Field(given, rows, rows.astype(float)))
-    if np.isnan(order).any():
-        raise ValueError(f"there is no point for {describe(wanted, int(np.isnan(order).argmax()))}")
-    return order.astype(np.int64)
+    order = join(wanted, given)
+    if (order < 0).any():
+        raise ValueError(f"there is no point for {describe(wanted, int(order.argmin()))}")
+    return order
 
 
 def _coordinate_order(given: pd.DataFrame, coordinates: tuple[str, ...]) -> list[int]:

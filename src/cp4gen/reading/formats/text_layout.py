@@ -14,6 +14,7 @@ Row = list[str]
 
 # In order of preference: a comma also occurs inside numbers, and a space inside anything.
 _SEPARATORS = "\t;|,"
+TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
 _VALUE = re.compile(r"[-+\u2212(]?[.,]?\d")
 
@@ -27,6 +28,7 @@ class Layout:
     names: list[str]
     skip: int
     sample: list[Row]
+    units: Row
 
 
 def find_layout(lines: list[str]) -> Layout:
@@ -39,12 +41,28 @@ def find_layout(lines: list[str]) -> Layout:
     rows = split_rows(lines, separator)
     header = _header_row(rows)
     skip = header + 1 + _has_units_row(rows[header + 1 :])
-    sample = rows[skip:]
+    sample, units = rows[skip:], rows[header + 1] if skip > header + 1 else []
     _check_header(rows[header], sample, skip)
     decimal = evident_decimal({cell for row in sample[:200] for cell in row[:200]})
     if decimal is None and _implies_decimal_point(separator, sample):
         decimal = "."
-    return Layout(separator, decimal, rows[header], skip, sample)
+    return Layout(separator, decimal, rows[header], skip, sample, units)
+
+
+def plain_header(content: bytes) -> bytes | None:
+    """The first line, if it names columns between commas and the rows below are all data."""
+    head = content[: 1 << 16].split(b"\n", 2)
+    if len(head) < 3 or any(mark in head[0] for mark in (b";", b"\t", b"|", b"#")):
+        return None
+    lines = [*head[:2], content[-(1 << 16) :].rstrip(b"\r\n").rpartition(b"\n")[2]]
+    try:
+        names, *rows = csv.reader(line.decode() for line in lines)
+    except (UnicodeDecodeError, csv.Error):
+        return None
+    kinds = {tuple(bool(_VALUE.match(cell)) for cell in row) for row in rows}
+    is_full = all(len(row) == len(names) for row in rows) and all(names[1:])
+    is_data = all(map(any, kinds)) and not any(TOTAL.fullmatch(c.strip()) for c in rows[-1])
+    return head[0] if is_full and is_data and len(rows) == 2 else None
 
 
 def split_rows(lines: list[str], separator: str) -> list[Row]:

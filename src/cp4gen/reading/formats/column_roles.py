@@ -8,15 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cp4gen.core.schema import CASE, VALUE, VARIABLE
 from cp4gen.core.text import is_unnamed, listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.dates import looks_like_dates
-from cp4gen.reading.labels import combine, constant_within, count
+from cp4gen.reading.labels import combine, constant_within, count, has_fractions
 from cp4gen.reading.names import (
-    CASE,
+    CONTROL,
+    LABEL_ROLES,
+    PLACE_ROLES,
     TIME_ROLES,
-    VALUE,
-    VARIABLE,
+    UNITS,
     Request,
     find_name,
     is_observed,
@@ -26,13 +28,16 @@ from cp4gen.reading.names import (
     usual_members,
 )
 
-LABEL_ROLES = (*TIME_ROLES, "lead", "place", "case", "coordinate")
-
 _MEMBER_WORD = (
     "member|number|realization|realisation|ensemble|sample|draw|forecast|prediction"
     "|simulation|sim|run|mem|ens|fcst|pred|fc|m|e|p"
 )
-_CONTROL = re.compile(r"(?:(?P<before>.+) )?(?:control|ctrl|ctl|cf|c0+)(?: (?P<after>.+))?")
+_CONTROL = re.compile(rf"(?:(?P<before>.+) )?(?:{CONTROL})(?: (?P<after>.+))?")
+_LEVEL = re.compile(
+    r"(?:(?P<before>.+?)[ _-]+)??(?P<word>q|quantile|p|percentile|)[ _-]?(?P<number>\d*\.?\d+)"
+    r"(?P<percent> ?%)?",
+    re.IGNORECASE,
+)
 
 
 def member_columns(names: Sequence[str], request: Request) -> list[str]:
@@ -41,8 +46,24 @@ def member_columns(names: Sequence[str], request: Request) -> list[str]:
         found = [find_name(name, names) for name in request.member]
         pooled = len(found) == 1 or any(role_of(name) == "member" for name in found)
         return found if pooled and None not in found else []
-    usual = [name for name in names if role_of(name) == "member"]
-    return usual and usual_members(usual, names)
+    return usual_members({name: request.role(name) for name in names})
+
+
+def wide_quantiles(names: Sequence[str], request: Request) -> dict[str, tuple[str, object]]:
+    """The variable and the level of each column such as "q0.05", "rain_q95", "0.5" or "p10"."""
+    matches = {name: _LEVEL.fullmatch(name) for name in names if not request.member}
+    found = {
+        n: m for n, m in matches.items() if m and (m["word"] or m["percent"] or not m["before"])
+    }
+    numbers = {float(match["number"]) for match in found.values()}
+    if len(numbers) < 2:
+        return {}
+    # Members are counted off, and a bare 10 or 50 may be anything.
+    is_marked = all(match["word"] or match["percent"] for match in found.values())
+    is_spread = max(numbers) - min(numbers) >= 2 * len(numbers) and max(numbers) <= 100
+    if not (max(numbers) <= 1 and any(x % 1 for x in numbers)) and not (is_marked and is_spread):
+        return {}
+    return {n: (m["before"] or VALUE, float(m["number"])) for n, m in found.items()}
 
 
 def wide_members(names: Sequence[str], request: Request) -> dict[str, tuple[str, object]]:
@@ -86,22 +107,42 @@ def _controls(names: Sequence[str], variables: set[str]) -> dict[str, tuple[str,
 
 
 def labels_and_values(
-    table: pd.DataFrame, names: list[str], member: np.ndarray, request: Request
+    table: pd.DataFrame, names: list[str], member: np.ndarray, observed: list[str], request: Request
 ) -> tuple[list[str], list[str], np.ndarray]:
     """The labels and the forecasts among a long table's columns, and each row's set of labels."""
     values = resolve(request.variable, names, "variable")
     values = values or [name for name in names if role_of(name) == "value"]
     if len(values) > 1 and not request.variable:
-        raise ValueError(f"say which of {listed(values)} holds the forecasts with --variable")
+        raise ValueError(f"say which of {listed(values)} holds the forecasts with `variable`")
     rest = [name for name in names if name not in values]
     known = [name for name in rest if holds_labels(table[name], request)]
     if not values and count(member) > 1:
         known = [name for name in known if not _may_be_forecast(table[name], request)]
     labels, varying, row = _split_columns(table, known, [n for n in rest if n not in known], member)
-    values = values or [n for n in varying if mostly_numbers(table[n]) and not is_unnamed(n)]
     if not values:
-        raise ValueError(f"say which columns hold the forecasts with --variable: {listed(names)}")
+        values = [n for n in varying if mostly_numbers(table[n]) and not is_unnamed(n)]
+        seen = {*map(quantity, observed), *map(name_key, request.joint or ())}
+        kept = [
+            n
+            for n in values
+            if name_key(n) in seen or not _describes_members(table[n], member, row)
+        ]
+        values = kept or values
+    if not values:
+        raise ValueError(f"say which columns hold the forecasts with `variable`: {listed(names)}")
     return labels, values, row
+
+
+def _describes_members(column: pd.Series, member: np.ndarray, row: np.ndarray) -> bool:
+    """Whether a column is the members' weights, or is like a seed in never changing for one."""
+    if role_of(column.name) == "weight":
+        return True
+    if count(row) < 3 or column.nunique() < 2 or column.dtype.kind not in "iuf":
+        return False
+    is_fixed = len(member) >= 3 * count(member) and constant_within(
+        pd.factorize(column)[0], member + 1
+    )
+    return is_fixed or (column.min() >= 0 and np.allclose(column.groupby(row).sum(), 1, atol=1e-3))
 
 
 def _may_be_forecast(column: pd.Series, request: Request) -> bool:
@@ -116,7 +157,7 @@ def check_observed_alike(table: pd.DataFrame, observed: list[str], row: np.ndarr
         if (table[name].groupby(row).nunique() > 1).any():
             raise ValueError(
                 f"{name!r} is named like an observation but differs between members; "
-                "if it is a forecast, name it and the others with --variable"
+                "if it is a forecast, name it and the others with `variable`"
             )
 
 
@@ -177,7 +218,7 @@ def check_not_wide(table: pd.DataFrame, member: str) -> None:
     if doubtful and (columns := wide_members(list(table.columns), Request())):
         raise ValueError(
             f"the members may be the rows of {member!r} or the columns {listed(columns, 3)}; "
-            "give --member that column, or their prefix"
+            "give `member` that column, or their prefix"
         )
 
 
@@ -203,34 +244,36 @@ def holds_observations(column: pd.Series, request: Request) -> bool:
 def holds_labels(column: pd.Series, request: Request) -> bool:
     """Whether a column is labels by its name, by an option or by holding dates."""
     named = find_name(column.name, request.labels()) is not None
-    return named or role_of(column.name) in LABEL_ROLES or looks_like_dates(column)
+    return named or request.role(column.name) in LABEL_ROLES or looks_like_dates(column)
 
 
-def label_columns(table: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, dict[str, int]]:
+def label_columns(
+    table: pd.DataFrame, names: list[str], request: Request
+) -> tuple[pd.DataFrame, dict[str, int]]:
     """These columns as labels. A nameless column, or the row number, labels cases if none does."""
     labels = table[[name for name in names if table[name].notna().any() or table.empty]]
     labels = labels.rename(columns={find_name(VARIABLE, labels.columns): VARIABLE})
-    identified = _tell_rows_apart(labels[[name for name in labels if not is_unnamed(name)]])
+    units = find_name(UNITS, labels) or find_name("unit", labels)
+    is_text = units and labels[units].dtype.kind == "O" and not find_name(units, request.labels())
+    # A hospital's units tell rows apart, and those of measure do not.
+    if is_text and (name_key(units) == UNITS or not labels.drop(columns=units).duplicated().any()):
+        labels = labels.rename(columns={units: UNITS})
+    identified = _tell_rows_apart(labels[[n for n in labels if not is_unnamed(n)]], request)
     for name in filter(is_unnamed, list(labels.columns)):
         stand_in = "time" if looks_like_dates(labels[name]) else CASE
         if find_name(stand_in, labels.columns) or (identified and labels[name].dtype.kind in "iuf"):
             labels = labels.drop(columns=name)
         else:
             labels = labels.rename(columns={name: stand_in})
-    if identified or _tell_rows_apart(labels):
+    if identified or _tell_rows_apart(labels, request):
         return labels, {}
     return labels.assign(**{CASE: np.arange(len(labels))}), {CASE: len(labels)}
 
 
-def _tell_rows_apart(labels: pd.DataFrame) -> bool:
+def _tell_rows_apart(labels: pd.DataFrame, request: Request) -> bool:
     """Whether these columns are meant to tell rows apart, unlike measurements and remarks."""
     for name, column in labels.items():
-        if role_of(name) in (*TIME_ROLES, "case") or looks_like_dates(column):
+        if request.role(name) in (*TIME_ROLES, "case") or looks_like_dates(column):
             return True
-    names = [name for name in labels if role_of(name) == "place" or not has_fractions(labels[name])]
+    names = [n for n in labels if request.role(n) in PLACE_ROLES or not has_fractions(labels[n])]
     return bool(names) and not labels.duplicated(names).any()
-
-
-def has_fractions(column: pd.Series) -> bool:
-    """Whether a column holds numbers that are not whole."""
-    return column.dtype.kind == "f" and bool((column.dropna() % 1 != 0).any())

@@ -15,15 +15,27 @@ import numpy as np
 import pandas as pd
 
 from cp4gen.core.cases import Cases
-from cp4gen.core.limits import check_shape
+from cp4gen.core.limits import check_shape, check_values
+from cp4gen.core.schema import Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.labels import clean_labels, label_arrays
-from cp4gen.reading.names import TIME_ROLES, Request, find_name, is_observed, resolve, role_of
-from cp4gen.reading.tables import check_values
+from cp4gen.reading.missing import fill_values
+from cp4gen.reading.names import (
+    PLACE_ROLES,
+    TIME_ROLES,
+    Request,
+    find_name,
+    is_observed,
+    is_truth,
+    quantity,
+    resolve,
+    role_of,
+)
 
 _ENSEMBLES = ("ensembles", "ensemble", "samples", "members", "draws", "y hat", "y pred")
 _OBSERVATIONS = ("y", "target", "targets")
 _COORDINATES = ("dim names", "coordinates", "variables")
+_LEVELS = ("quantile levels", "quantile level")
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -61,7 +73,7 @@ class ArrayFile:
                 with zipfile.ZipFile(path) as archive:
                     names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
             if not names:
-                raise ValueError("this zip file holds no arrays; save a spreadsheet as CSV")
+                raise ValueError("this zip file holds no arrays")
             for name in names:
                 with self._open(name) as (array, _):
                     self.headers[name] = _header(array)
@@ -97,11 +109,12 @@ class ArrayFile:
         names = ["array"] if self.single else resolve(asked, self.shapes, option) or usual
         if len(names) != 1:
             choices = ", ".join(f"{name!r} {shape}" for name, shape in self.shapes.items())
-            raise ValueError(f"name one array with --{option}; the choices are {choices}")
+            raise ValueError(f"name one array with `{option}`; the choices are {choices}")
         return names[0]
 
-    def observed_names(self) -> list[str]:
-        names = [name for name in self.shapes if is_observed(name)]
+    def observed_names(self, forecast: str = "") -> list[str]:
+        names = [n for n in self.shapes if is_observed(n) and quantity(n) == quantity(forecast)]
+        names = names or list(filter(is_truth, self.shapes))
         return names or [name for name in self.shapes if name_key(name) in _OBSERVATIONS]
 
     def coordinates(self, d: int | None = None) -> tuple[str, ...] | None:
@@ -113,19 +126,25 @@ class ArrayFile:
             raise ValueError(f"{name!r} must hold {d} different names, not {listed(names)}")
         return names
 
-    def labels(self, cases: int, taken: Sequence[str], request: Request) -> pd.DataFrame:
+    def labels(self, cases: int, taken: Sequence[str | None], request: Request) -> pd.DataFrame:
         """The arrays with one label for each case."""
         columns = {}
         for name, (shape, dtype) in self.headers.items():
-            usual = role_of(name) in (*TIME_ROLES, "place", "case") or name == "group"
+            role = request.role(name)
+            usual = role in (*TIME_ROLES, *PLACE_ROLES, "case") or name == "group"
             usual = usual or find_name(name, request.labels()) is not None
-            if name in taken or name_key(name) in _COORDINATES or is_observed(name):
+            if (
+                name in taken
+                or name_key(name) in _COORDINATES
+                or is_observed(name)
+                or role == "unused"
+            ):
                 continue
-            if usual and shape != (cases,) and role_of(name) != "place" and shape:
+            if usual and shape != (cases,) and role not in PLACE_ROLES and shape:
                 raise ValueError(f"{name!r} has shape {shape}, but there are {cases:,} cases")
             lone = usual and cases == 1 and not shape
             if lone or (shape == (cases,) and (usual or dtype.kind in "iuUSM")):
-                columns[name] = clean_labels(pd.Series(self.load(name).ravel(), name=name))
+                columns[name] = clean_labels(pd.Series(self.load(name).ravel(), name=name), role)
         return pd.DataFrame(columns, index=range(cases))
 
 
@@ -148,22 +167,44 @@ def read_arrays(path: Path, request: Request, with_observed: bool) -> Cases:
     def numbers(name: str) -> np.ndarray:
         return file.numbers(name)[None] if lone else file.numbers(name)
 
-    ensembles = np.atleast_3d(np.moveaxis(numbers(name), axis, 1))
+    ensembles = _without_fill_values(np.atleast_3d(np.moveaxis(numbers(name), axis, 1)), name)
     observations = confidence = None
-    if with_observed and not file.single and (request.observed or file.observed_names()):
-        observed = numbers(file.choose(request.observed, file.observed_names(), "observed"))
-        observations = as_observations(observed, ensembles.shape)
+    seen: list[str] = []
+    if with_observed and not file.single and (request.observed or file.observed_names(name)):
+        seen = [file.choose(request.observed, file.observed_names(name), "observed")]
+        observations = as_observations(numbers(seen[0]), ensembles.shape)
+        observations = _without_fill_values(observations, seen[0])
     if (weights := find_name("confidence", file.shapes)) is not None:
         confidence = numbers(weights).T if axis == 0 else numbers(weights)
         if confidence.shape != ensembles.shape[:2]:
             raise ValueError(
                 f"confidence must have shape {ensembles.shape[:2]}, not {confidence.shape}"
             )
-    labels = label_arrays(
-        file.labels(len(ensembles), [name, *request.observed, *file.observed_names()], request)
+    levels = next((other for other in file.shapes if name_key(other) in _LEVELS), None)
+    taken = [name, weights, levels, *request.observed, *seen, *file.observed_names(name)]
+    labels = label_arrays(file.labels(len(ensembles), taken, request))
+    unused = [
+        n for n in file.shapes if n not in (*taken, *labels) and name_key(n) not in _COORDINATES
+    ]
+    reasons = dict.fromkeys(unused, "neither forecasts, observations nor a label of the cases")
+    return Cases(
+        ensembles,
+        observations,
+        confidence,
+        labels=labels,
+        coordinates=file.coordinates(ensembles.shape[2]),
+        schema=Schema(members=(f"axis {axis - lone}",), observed=tuple(seen), unused=reasons),
+        levels=None if levels is None else file.numbers(levels),
     )
-    coordinates = file.coordinates(ensembles.shape[2])
-    return Cases(ensembles, observations, confidence, labels=labels, coordinates=coordinates)
+
+
+def _without_fill_values(array: np.ndarray, name: str) -> np.ndarray:
+    """Each coordinate of the last axis may have units of its own."""
+    for j in range(array.shape[-1] if array.dtype.kind != "b" else 0):
+        if (filled := fill_values(array[..., j], repr(name))) is not None:
+            array = array if array.dtype.kind == "f" else array.astype(float)
+            array[..., j][filled] = np.nan
+    return array
 
 
 def _member_axis(request: Request, shape: tuple[int, ...], default: int) -> int:
@@ -173,7 +214,7 @@ def _member_axis(request: Request, shape: tuple[int, ...], default: int) -> int:
     asked = [str(axis) for axis in request.member or (default,)]
     if len(asked) != 1 or asked[0] not in axes:
         raise ValueError(
-            f"--member must be the number of an axis of shape {shape}, not {listed(asked)}"
+            f"`member` must be the number of an axis of shape {shape}, not {listed(asked)}"
         )
     return int(asked[0]) % len(shape)
 
@@ -184,7 +225,7 @@ def as_observations(observations: np.ndarray, shape: tuple[int, ...]) -> np.ndar
     if wanted not in (observations.shape, (*observations.shape, 1)):
         raise ValueError(
             f"ensembles read as (cases, members, d) = {shape} need observations of shape {wanted}, "
-            f"not {observations.shape}; if the members are on another axis, say which with --member"
+            f"not {observations.shape}; if the members are on another axis, say which with `member`"
         )
     return observations.reshape(wanted)
 
@@ -195,6 +236,7 @@ def read_observed_arrays(path: Path, request: Request) -> Cases:
     name = file.choose(request.observed, file.observed_names() or list(file.shapes), "observed")
     if len(file.shapes[name]) not in (1, 2):
         raise ValueError(f"observations must be (cases, d) or (cases,), not {file.shapes[name]}")
-    values = np.atleast_3d(file.numbers(name)[:, None])
+    values = _without_fill_values(np.atleast_3d(file.numbers(name)[:, None]), name)
     labels = label_arrays(file.labels(len(values), [name], request))
-    return Cases(values, labels=labels, coordinates=file.coordinates(values.shape[2]))
+    names = file.coordinates(values.shape[2])
+    return Cases(values, labels=labels, coordinates=names, schema=Schema(observed=(name,)))

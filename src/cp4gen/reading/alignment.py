@@ -1,0 +1,375 @@
+"""The one join by labels, and through it each case's observations and confidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.schema import VARIABLE
+from cp4gen.core.text import listed, name_key
+from cp4gen.reading.assembly import Grid
+from cp4gen.reading.durations import SECONDS
+from cp4gen.reading.fields import Field
+from cp4gen.reading.labels import (
+    constant_within,
+    count,
+    describe,
+    has_fractions,
+    is_time,
+    label_key,
+    ranks,
+    row_codes,
+    spelling,
+)
+from cp4gen.reading.names import (
+    LAT_LON,
+    UNITS,
+    Request,
+    find_name,
+    is_observed,
+    is_truth,
+    quantity,
+    resolve,
+    role_of,
+)
+from cp4gen.reading.settling import UNITS_HINT, conversions
+from cp4gen.reading.times import can_form_valid_time, comparable_times, valid_times
+
+# A few roundings of single precision.
+_SAME_NUMBER = 4e-7
+
+
+def join(
+    wanted: pd.DataFrame,
+    given: pd.DataFrame,
+    values: np.ndarray | None = None,
+    versions: pd.Series | None = None,
+) -> np.ndarray:
+    """Return, for each row of `wanted`, the position of the row of `given` with its labels, or -1.
+
+    The tables have the same columns. Of several rows, those of the latest version count, and must
+    not differ in their `values`. A missing label or value matches nothing.
+
+    >>> join(pd.DataFrame({"id": ["05", "7"]}), pd.DataFrame({"id": [6, 5]})).tolist()
+    [1, -1]
+    """
+    left, right = (
+        pd.DataFrame({"": np.zeros(len(wanted))}),
+        pd.DataFrame({"": np.zeros(len(given))}),
+    )
+    for number, name in enumerate(wanted):
+        codes = ranks(_stacked(wanted[name], given[name]))
+        left[number], theirs = codes[: len(wanted)], codes[len(wanted) :]
+        right[number] = np.where(theirs < 0, -2, theirs)
+    on = list(left.columns)
+    right["position"] = np.arange(len(given))
+    right["value"] = 0 if values is None else values
+    right["version"] = 0 if versions is None else ranks(versions)
+    right = right.merge(left.drop_duplicates(), on=on)
+    if versions is not None:
+        right = right[right["version"] == right.groupby(on)["version"].transform("max")]
+    right = right.dropna(subset="value").drop_duplicates([*on, "value"])
+    if len(clashes := right[right.duplicated(on, keep=False)].sort_values(on)):
+        where = describe(given, clashes["position"].iloc[0]) or "one case"
+        raise ValueError(
+            "{} has two different values, {:g} and {:g}; remove one, or pick among them with "
+            "`select`".format(where, *clashes["value"].iloc[:2])
+        )
+    return left.merge(right, how="left", on=on)["position"].fillna(-1).to_numpy(np.int64)
+
+
+def _stacked(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """Two columns as one, in which numbers that differ only by rounding, or a turn, are equal."""
+    kinds = {ours.dtype.kind, theirs.dtype.kind}
+    if not kinds <= set("iuf"):
+        kind = object if len(kinds) > 1 else None
+        return pd.concat([ours.astype(kind), theirs.astype(kind)] if kind else [ours, theirs])
+    size = max(ours.abs().max(), theirs.abs().max())
+    if role_of(ours.name) == "longitude":
+        ours, theirs = ((column + 2**-10) % 360 - 2**-10 for column in (ours, theirs))
+    if (has_fractions(ours) or has_fractions(theirs)) and ours.notna().any():
+        grids = [np.unique(column.dropna().to_numpy(float)) for column in (ours, theirs)]
+        spacing = min(np.diff(grid).min(initial=np.inf) for grid in grids)
+        near = pd.Index(grids[0]).get_indexer(
+            pd.Index(theirs, dtype=float),
+            "nearest",
+            tolerance=min(_SAME_NUMBER * size, spacing / 4),
+        )
+        theirs = pd.Series(np.where(near < 0, np.nan, grids[0][near]))
+    return pd.concat([ours, theirs])
+
+
+def pair_observed(
+    candidates: Sequence[str],
+    own_labels: Sequence[str],
+    keys: pd.DataFrame,
+    request: Request,
+    is_alone: bool,
+) -> tuple[str | None, dict[str, object]]:
+    """Which of a source's columns or variables observe the forecasts that have these `keys`.
+
+    Returns the forecasts' label that the names stand for, such as "variable" or "station", and
+    the label for each name; or None, and one name, when the source's own labels tell them apart.
+    A source that holds observations alone needs no name for its only values.
+    """
+    pool = resolve(request.observed, candidates, "observed") or list(candidates)
+    variables = list(keys[VARIABLE].unique())
+    if len(request.observed) == len(pool) == len(variables) == len(request.variable) > 1:
+        ordered = resolve(request.variable, variables, "variable")
+        return VARIABLE, dict(zip(pool, ordered, strict=True))
+    named = pool if is_alone or request.observed else list(filter(_is_named_observed, pool))
+    others = [str(name) for name in keys if find_name(name, own_labels) is None and name != UNITS]
+    for label in sorted(others, key=lambda name: name != VARIABLE):
+        found = {} if is_time(keys[label]) else _named_after(named, keys[label])
+        if len(found) == keys[label].nunique() > 0 or (len(found) > 1 and label != VARIABLE):
+            return label, found
+    plain = list(filter(is_truth, named))
+    plain = plain or [name for name in named if not quantity(name) or name_key(name) == "target"]
+    if len(pool) == 1 and (request.observed or (is_alone and not any(map(quantity, variables)))):
+        plain = pool
+    if len(plain) == 1:
+        return None, {plain[0]: None}
+    order = " in that order" if request.variable else " in the order of `variable`"
+    raise ValueError(
+        f"say which values are the observations of {listed(request.variable or variables)} with "
+        f"`observed`{order * (len(variables) > 1)}; the choices are {listed(candidates)}"
+    )
+
+
+def _is_named_observed(name: str) -> bool:
+    return is_observed(name) or name_key(name) == "target"
+
+
+def _named_after(names: Sequence[str], column: pd.Series) -> dict[str, object]:
+    """For each label that has one, the name that repeats it; "rain_obs" is preferred to "rain"."""
+    by_quantity: dict[str, list[str]] = {}
+    for name in names:
+        by_quantity.setdefault(label_key(quantity(name)), []).append(name)
+    found: dict[str, object] = {}
+    for label in column.dropna().unique():
+        alike = by_quantity.get(label_key(quantity(spelling(label))), [])
+        alike = [name for name in alike if is_observed(name)] or alike
+        alike = [name for name in alike if name == label] or alike
+        if len(alike) == 1:
+            found[alike[0]] = label
+    return found
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Observations (cases, d), NaN where there is none, with their own times and what led there."""
+
+    values: np.ndarray
+    times: np.ndarray | None
+    labels: list[str]
+    notes: list[str]
+
+
+def observations_for(grid: Grid, observed: Field) -> Matched:
+    """Align observations, in the forecasts' units, with every value of the forecasts."""
+    if np.isnan(observed.values).all():
+        raise ValueError("every observation is missing")
+    forecast, keys = grid.forecast, grid.forecast.keys
+    wanted, given, implied = _time_columns(forecast, observed)
+    for name, other in _matching_labels(grid, observed, implied).items():
+        _check_positions(forecast, name, observed, other)
+        _check_same_numbering(keys[name], observed.keys[other])
+        column = "longitude" if forecast.roles.get(name) == "longitude" else name
+        wanted[column], given[column] = keys[name], observed.keys[other]
+    distinct = pd.DataFrame({"row": observed.row, "value": observed.values}).drop_duplicates()
+    rows, values = distinct["row"].to_numpy(), distinct["value"].to_numpy()
+    version = next((observed.keys[name].iloc[rows] for name in observed.named("version")), None)
+    at = join(wanted, given.iloc[rows], values, version)
+    if not (found := at >= 0).any():
+        raise ValueError(
+            f"no forecast has an observation: the first forecast is for {describe(wanted, 0)}, "
+            f"and the first observation for {describe(given, 0)}"
+        )
+    places, rows = (grid.case[found], grid.coordinate[found]), rows[at[found]]
+    values, notes = values[at[found]], list(observed.notes)
+    if UNITS in keys and UNITS in observed.keys:
+        units = observed.keys[UNITS].iloc[rows], keys[UNITS][found]
+        scale, offset, said = conversions(*units, "the observations")
+        _check_conversion(grid.ensembles[places[0], 0, places[1]], values, scale, offset)
+        values, notes = values * scale + offset, notes + said
+    if version is not None and version.nunique() > 1:
+        notes.append(f"Of each observation, the latest {version.name!r} was taken.")
+    shape, times = grid.ensembles.shape[::2], None
+    observations = np.full(shape, np.nan)
+    observations[places] = values
+    if stamp := observed.schema.valid or observed.schema.start:
+        times = np.full(shape, None)
+        times[places] = observed.keys[stamp].to_numpy()[rows].astype(object)
+    by_position = {*forecast.numbered, *observed.numbered}
+    names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
+    return Matched(observations, times, names, notes)
+
+
+def _check_conversion(
+    member: np.ndarray, values: np.ndarray, scale: np.ndarray, offset: np.ndarray
+) -> None:
+    """Anomalies take no offset, and a units attribute often outlives the subtraction of 273.15."""
+    shifted = (offset != 0) & ~np.isnan(member)
+    before, after = (np.abs(x - member)[shifted] for x in (values, values * scale + offset))
+    if shifted.any() and np.median(after) > 3 * np.median(before):
+        raise ValueError(
+            "forecasts and observations declare different units, but agree only if they are not "
+            f"converted, as anomalies do{UNITS_HINT}"
+        )
+
+
+def _time_columns(forecast: Field, observed: Field) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Times to match on for both sides, and the forecast's labels that they account for."""
+    wanted, given = forecast.keys[[]].copy(), observed.keys[[]].copy()
+    ours, theirs = forecast.schema, observed.schema
+    if forecast.time is None or observed.time is None:
+        return wanted, given, []
+    issued = observed.roles.get(theirs.start or "") == "start"
+    if theirs.start and not (theirs.valid or issued or find_name(theirs.start, [ours.start])):
+        theirs = replace(theirs, start=None, lead=None, lead_unit=None, valid=theirs.start)
+        observed = replace(observed, schema=theirs)
+    implied = [name for name in (ours.start, ours.valid) if name]
+    if ours.start and theirs.start and _is_by_start(forecast, observed):
+        wanted[ours.start], given[ours.start] = (
+            forecast.keys[ours.start],
+            observed.keys[theirs.start],
+        )
+        if not (ours.lead and theirs.lead):
+            return wanted, given, implied
+        lengths = [SECONDS.get(side.lead_unit or "") for side in (ours, theirs)]
+        if ours.lead_unit and theirs.lead_unit not in (None, ours.lead_unit) and None in lengths:
+            raise ValueError(f"the leads are in {ours.lead_unit} and in {theirs.lead_unit}")
+        lead = observed.keys[theirs.lead]
+        wanted[ours.lead] = forecast.keys[ours.lead]
+        given[ours.lead] = lead * lengths[1] / lengths[0] if lengths[0] and lengths[1] else lead
+        return wanted, given, [*implied, ours.lead]
+    _check_valid_time_is_known(forecast, observed)
+    valid, seen = comparable_times(forecast, observed)
+    _check_positions(forecast, str(valid.name), observed, str(seen.name))
+    wanted[valid.name], given[valid.name] = valid, seen
+    return wanted, given, [*implied, *filter(None, [ours.lead])]
+
+
+def _is_by_start(forecast: Field, observed: Field) -> bool:
+    """Whether the observations are laid out like forecasts, and not along a time of their own."""
+    theirs = observed.schema
+    if not (theirs.valid or can_form_valid_time(observed)):
+        return not (theirs.lead and (observed.keys[theirs.lead] == 0).all())
+    if not (forecast.schema.valid or can_form_valid_time(forecast)):
+        return True
+    if forecast.roles.get(str(forecast.schema.start)) == "date":
+        return True
+    starts = ranks(observed.keys[str(theirs.start)])
+    return not constant_within(starts, ranks(valid_times(observed)) + 1)
+
+
+def _check_valid_time_is_known(forecast: Field, observed: Field) -> None:
+    """A date of no usual name may be the start or the valid time, and a start alone is neither."""
+    schema, name = forecast.schema, str(forecast.time)
+    if schema.valid and forecast.roles[schema.valid] != "date":
+        return
+    unclear = forecast.roles[name] == "date" or (
+        forecast.roles[name] == "start" and not schema.lead
+    )
+    if unclear and (schema.lead or not find_name(name, [observed.time])):
+        dates = [other for other in forecast.keys if is_time(forecast.keys[other])]
+        raise ValueError(
+            f"cannot tell which time the forecasts are for from {listed(dates or [name])}; say so "
+            f'with `roles={{"{name}": "valid"}}`, or with "start" for one that a lead is added to'
+        )
+
+
+def _matching_labels(grid: Grid, observed: Field, implied: list[str]) -> dict[str, str]:
+    """The labels to match on, besides the times, and the observations' names for them."""
+    keys = grid.forecast.keys
+    others = [str(name) for name in keys if name not in (*implied, UNITS)]
+    shared = {n: other for n in others if (other := _counterpart(n, grid.forecast, observed))}
+    labelled = [n for n in shared if n not in grid.forecast.numbered]
+    # Labels that only describe a case, such as remarks, and then positions are last resorts.
+    essential = [n for n in shared if n in grid.identity + grid.joint or keys[n].nunique() == 1]
+    for names in ([n for n in essential if n in labelled], labelled, essential, list(shared)):
+        if not (lacking := _unmatched_labels(grid, implied + names)):
+            return {name: shared[name] for name in names}
+    if lacking == [VARIABLE]:
+        raise ValueError(
+            f"the observations need values for each of {listed(keys[VARIABLE].unique())}; pick "
+            "the forecasts with `variable`, or if those are leads, give them as rows with a label "
+            "such as lead_days"
+        )
+    raise ValueError(
+        f"the observations have no label {listed(lacking)} to match the forecasts by; they have "
+        f"{listed(name for name in observed.keys if name not in (VARIABLE, UNITS))}. "
+        "Name the labels alike, or keep one value with `select`"
+    )
+
+
+def _counterpart(name: str, forecast: Field, observed: Field) -> str | None:
+    """The observations' label for one of the forecast's: by name, or one of the same role."""
+    column, role = forecast.keys[name], forecast.roles.get(name)
+    unnamed = name == VARIABLE and not quantity(column.iloc[0])
+    if (other := find_name(name, observed.keys)) is not None:
+        is_lone = column.nunique() == observed.keys[other].nunique() == 1
+        return None if (unnamed and is_lone) or observed.roles.get(other) == "version" else other
+    if role not in ("coordinate", "lead", *LAT_LON) or unnamed:
+        return None
+    alike = [n for n in observed.named(role) if find_name(n, forecast.keys) in (None, VARIABLE)]
+    labels = set(map(label_key, column.unique()))
+    for other in alike:
+        if role in LAT_LON or labels & set(map(label_key, observed.keys[other].unique())):
+            return other
+    return None
+
+
+def _unmatched_labels(grid: Grid, matched: list[str]) -> list[str]:
+    """The labels in which forecasts differ although they would be given the same observation."""
+    keys, roles = grid.forecast.keys, grid.forecast.roles
+    groups = row_codes(keys, matched)
+    names = [name for name in grid.identity + grid.joint if roles.get(name) != "forecaster"]
+    return [name for name in names if not constant_within(ranks(keys[name]), groups)]
+
+
+def _check_positions(forecast: Field, name: str, observed: Field, other: str) -> None:
+    """Where one side has positions and no labels, the other must have the same positions."""
+    size = forecast.numbered.get(name, observed.numbered.get(other))
+    if size is None:
+        return
+    for column in (forecast.keys.get(name), observed.keys.get(other)):
+        if column is None or column.unique().tolist() != list(range(size)):
+            raise ValueError(
+                f"{name!r} has no labels on one side, and the other does not have the same "
+                f"{size:,} positions; label both the forecasts and the observations"
+            )
+
+
+def _check_same_numbering(ours: pd.Series, theirs: pd.Series) -> None:
+    """As many ids on both sides, counted from 0 on one alone, would be paired wrongly."""
+    if role_of(ours.name) in ("case", None) and ours.dtype.kind == theirs.dtype.kind == "i":
+        one, other = set(ours.unique()), set(theirs.unique())
+        if one != other and len(one) == len(other) > 1 and set(range(len(one))) in (one, other):
+            raise ValueError(
+                f"the forecasts have {ours.name!r} from {min(one)} to {max(one)}, and as many "
+                f"observations from {min(other)} to {max(other)}; number them alike"
+            )
+
+
+def confidence_for(grid: Grid, confidence: Field) -> np.ndarray:
+    """Confidence (cases, members), matched by the labels of the cases and of the members."""
+    if confidence.members is None or confidence.member is None:
+        raise ValueError("confidence must have the member labels of the ensembles")
+    case, slot = np.nonzero(grid.slots >= 0)
+    names = [name for name in grid.identity if find_name(name, confidence.keys)]
+    if not names and count(grid.case) > 1:
+        raise ValueError(f"confidence must have the cases' labels, {listed(grid.identity)}")
+    wanted = grid.labels[names].iloc[case].reset_index(drop=True)
+    wanted["member"] = grid.members.to_numpy()[grid.slots[case, slot]]
+    given = confidence.keys[[find_name(name, confidence.keys) for name in names]]
+    given = given.set_axis(names, axis=1).iloc[confidence.row].reset_index(drop=True)
+    given["member"] = confidence.members.to_numpy()[confidence.member]
+    values = np.full(grid.slots.shape, np.nan)
+    values[case, slot] = np.append(confidence.values, np.nan)[
+        join(wanted, given, confidence.values)
+    ]
+    return values

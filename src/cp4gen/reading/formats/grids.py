@@ -1,0 +1,261 @@
+"""Datasets, from NetCDF, GRIB, Zarr or memory, as fields."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.limits import check_shape, check_values
+from cp4gen.core.schema import VARIABLE, Schema
+from cp4gen.core.text import listed
+from cp4gen.reading.alignment import join, pair_observed
+from cp4gen.reading.durations import SECONDS, unit_named
+from cp4gen.reading.fields import Block, Contents, Field, labelled_field
+from cp4gen.reading.formats import cf
+from cp4gen.reading.labels import clean_labels, select_rows
+from cp4gen.reading.names import (
+    LAT_LON,
+    PLACE_ROLES,
+    TIME_ROLES,
+    Request,
+    find_name,
+    is_observed,
+    resolve,
+    role_of,
+    usual_members,
+)
+from cp4gen.reading.units import declared_units
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def dataset_roles(dataset: xr.Dataset, request: Request) -> dict[str, str | None]:
+    """The role of each dimension and coordinate."""
+    declared = cf.declared_roles(dataset)
+    # A usual name says more than "time", and in xarray time + step keeps the start's attributes.
+    named = [n for n, role in declared.items() if role == "time" and role_of(n) in TIME_ROLES]
+    declared = {n: x for n, x in declared.items() if n not in named and role_of(n) != "valid"}
+    names = map(str, [*dataset.dims, *dataset.coords])
+    return {name: request.role(name, declared.get(name)) for name in names}
+
+
+def member_names(dataset: xr.Dataset, request: Request) -> list[str]:
+    """The dimensions of the members, or the single label of a file that holds one member."""
+    if request.has_one_member:
+        return []
+    scalars = [name for name, label in dataset.coords.items() if not label.ndim]
+    if request.member:
+        return resolve(request.member, [*dataset.dims, *scalars], "member")
+    roles = dataset_roles(dataset, request)
+    for name, label in dataset.coords.items():
+        if label.ndim == 1 and roles[str(name)] == "member" and label.attrs.get("standard_name"):
+            roles[str(label.dims[0])] = "member"
+    usual = usual_members({str(name): roles[str(name)] for name in dataset.dims})
+    usual = usual or usual_members({str(name): roles[str(name)] for name in scalars})
+    if not usual:
+        raise ValueError(f"say what labels the members with `member`: {listed(dataset.dims)}")
+    return usual
+
+
+def forecast_schema(dataset: xr.Dataset, request: Request) -> Schema:
+    """Which of a dataset's variables are forecasts, and what it declares about them."""
+    members, numeric = member_names(dataset, request), _numeric_variables(dataset)
+    dims = {name for name in members if name in dataset.dims}
+    sampled = [name for name in numeric if dims <= set(dataset[name].dims)]
+    variables = resolve(request.variable, sampled, "variable")
+    if not variables:
+        seen = [name for name in sampled if is_observed(name) or find_name(name, request.observed)]
+        others = [name for name in sampled if request.role(name) in ("confidence", "unused")]
+        variables = [name for name in sampled if name not in seen + others]
+        variables = [name for name in variables if role_of(name) != "weight"] or variables
+        variables = [name for name in variables if set(dataset[name].dims) != dims] or variables
+    if len({frozenset(dataset[name].dims) for name in variables}) != 1:
+        raise ValueError(
+            f"say which variables are the forecasts with `variable`: {listed(numeric)}"
+        )
+    rest = [name for name in numeric if name not in variables]
+    reasons = {n: "not taken for a forecast" if n in sampled else "has no members" for n in rest}
+    return replace(_schema(dataset, variables), members=tuple(members), unused=reasons)
+
+
+def _schema(dataset: xr.Dataset, variables: list[str]) -> Schema:
+    units = {name: declared_units(dataset[name].attrs.get("units")) for name in variables}
+    return Schema(
+        layout="grid",
+        variables=tuple(variables),
+        units={name: text for name, text in units.items() if text},
+        calendar=cf.calendar_of(dataset),
+        dimensions={name: tuple(map(str, dataset[name].dims)) for name in variables},
+        attributes=cf.attributes_of(dataset),
+    )
+
+
+def dataset_contents(dataset: xr.Dataset, request: Request, with_observed: bool) -> Contents:
+    """The forecasts in a dataset and, if asked for, the observations beside them."""
+    schema, selected = forecast_schema(dataset, request), select_in(dataset, request)
+    forecast = _field(
+        selected, schema, {name: name for name in schema.variables}, VARIABLE, request
+    )
+    contents = Contents(forecast)
+    dims = set(schema.members) & set(map(str, dataset.dims))
+    weights = [name for name in schema.unused if role_of(name) == "confidence"]
+    if weights and dims <= set(dataset[weights[0]].dims):
+        unused = {name: why for name, why in schema.unused.items() if name != weights[0]}
+        contents = Contents(
+            replace(forecast, schema=replace(forecast.schema, unused=unused)),
+            confidence=_field(selected, schema, {weights[0]: None}, None, request),
+        )
+    beside = [name for name in schema.unused if name not in weights]
+    if with_observed and (request.observed or any(map(is_observed, beside))):
+        spare = [*schema.variables, *weights]
+        observed = dataset_observations(dataset.drop_vars(spare), forecast, request, is_alone=False)
+        contents = replace(contents, observed=observed)
+    return contents
+
+
+def dataset_observations(
+    dataset: xr.Dataset, forecast: Field, request: Request, is_alone: bool = True
+) -> Field:
+    """The observations in a dataset. Those at other places than the forecasts' are never read."""
+    request, roles = forecast.request_for_observations(request), dataset_roles(dataset, request)
+    candidates = _numeric_variables(dataset)
+    label, chosen = pair_observed(candidates, list(roles), forecast.keys, request, is_alone)
+    dataset = select_in(dataset, request)
+    for name in [name for name in roles if name in dataset.indexes and roles[name] in PLACE_ROLES]:
+        role = roles[name]
+        ours = find_name(name, forecast.keys) or (role in LAT_LON and forecast.named(role)[:1])
+        # Where stations have names, their positions may differ a little between two files.
+        if ours and (role == "place" or not forecast.named("place")):
+            column = forecast.keys[ours if isinstance(ours, str) else ours[0]].drop_duplicates()
+            rows = join(_label_values(dataset[name]).to_frame(role), column.to_frame(role)) >= 0
+            dataset = dataset.isel({name: np.flatnonzero(rows)}) if rows.any() else dataset
+    schema = replace(_schema(dataset, list(chosen)), observed=tuple(chosen))
+    unused = dict.fromkeys([n for n in candidates if n not in chosen], "not taken for observations")
+    return _field(dataset, schema, chosen, label, request).leaving(unused)
+
+
+def _numeric_variables(dataset: xr.Dataset) -> list[str]:
+    bounds = {cf.bounds_of(dataset[name]) for name in dataset.variables}
+    return [
+        str(name)
+        for name, variable in dataset.data_vars.items()
+        if variable.dtype.kind in "biuf" and variable.ndim and name not in bounds
+    ]
+
+
+def _label_named(dataset: xr.Dataset, name: str) -> Any:
+    return find_name(name, dict.fromkeys([*dataset.coords, *dataset.dims]))
+
+
+def dataset_choices(dataset: xr.Dataset, name: str) -> pd.Series | None:
+    """The labels of a dimension or coordinate, if there is one of this name."""
+    label = _label_named(dataset, name)
+    if label is not None and dataset[label].ndim > 1:
+        raise ValueError(f"`select` {name!r} spans {listed(dataset[label].dims)}; select on those")
+    return None if label is None else _label_values(dataset[label])
+
+
+def select_in(dataset: xr.Dataset, request: Request) -> xr.Dataset:
+    """Apply `select` now, so that the rest of a large file is never read."""
+    for asked, wanted in request.select.items():
+        name = _label_named(dataset, asked)
+        if name is not None and dataset[name].ndim == 1:
+            rows = select_rows(_label_values(dataset[name]), wanted)
+            dataset = dataset.assign_coords({name: dataset[name].variable})
+            dataset = dataset.isel({dataset[name].dims[0]: np.flatnonzero(rows)})
+    return dataset
+
+
+def _label_values(label: xr.DataArray) -> pd.Series:
+    """A label's values, flat, with their unit in `attrs`. Leads keep the unit of their file."""
+    index = label.to_index() if label.ndim == 1 and label.dtype.kind == "M" else None
+    values = pd.Series(label.to_numpy().ravel() if index is None else index, name=label.name)
+    units = label.attrs.get("units") or label.encoding.get("units")
+    if values.dtype.kind == "m" and units in ("days", "hours", "minutes"):
+        values = values.dt.total_seconds() / SECONDS[units]
+    elif (
+        str(units).endswith("seconds")
+        and role_of(label.name) == "lead"
+        and values.dtype.kind != "m"
+    ):
+        values = pd.Series(pd.to_timedelta(values.to_numpy(), unit=units), name=label.name)
+    values = values if values.dtype.kind == "M" else clean_labels(values)
+    values.attrs["units"] = unit_named(units)
+    return values
+
+
+def labels_field(
+    dataset: xr.Dataset, array: xr.DataArray, schema: Schema, request: Request
+) -> Field:
+    """A field with no values, and a row of labels for each position but along the members."""
+    import xarray as xr
+
+    roles = dataset_roles(dataset, request)
+    sizes = {str(dim): size for dim, size in array.sizes.items() if dim not in schema.members}
+    labels = {
+        str(name): label
+        for name, label in array.coords.items()
+        if set(label.dims) <= set(sizes) and name not in schema.members
+        if roles[str(name)] != "member" or label.ndim
+    }
+    unlabelled = [dim for dim in sizes if not _is_told_apart(dim, labels)]
+    labels |= {dim: array[dim] for dim in unlabelled if dim not in labels}
+    columns, units = {}, {}
+    for name, label in labels.items():
+        values = _label_values(label)
+        places = xr.Variable(label.dims, np.arange(label.size).reshape(label.shape))
+        columns[name] = values.array.take(places.set_dims(sizes).to_numpy().ravel())
+        units[name] = values.attrs["units"]
+    table = pd.DataFrame(columns, index=range(math.prod(sizes.values())))
+    times = [name for name in labels if roles[name] in ("time", "valid", None)]
+    times = [name for name in times if labels[name].dtype.kind in "MO"]
+    return replace(
+        labelled_field(table, request, schema, roles, units),
+        numbered={dim: sizes[dim] for dim in unlabelled if dim not in array.coords},
+        span=cf.span_of(dataset, array, times),
+    )
+
+
+def _is_told_apart(dim: str, labels: dict[str, xr.DataArray]) -> bool:
+    """Whether the labels along a dimension differ at every position."""
+    along = {name: label.to_numpy() for name, label in labels.items() if label.dims == (dim,)}
+    return bool(along) and not pd.DataFrame(along).duplicated().any()
+
+
+def _field(
+    dataset: xr.Dataset, schema: Schema, variables: dict, label: str | None, request: Request
+) -> Field:
+    """The field of some variables of one shape; `variables` gives each its value of `label`."""
+    first = dataset[next(iter(variables))]
+    member_dims = [name for name in schema.members if name in first.dims]
+    order = [*(dim for dim in first.dims if dim not in member_dims), *member_dims]
+    size = math.prod(first.sizes[dim] for dim in member_dims)
+    check_shape(0, size, 1)
+    check_values(first.size * len(variables), f"{first.name!r}; take part of it with `select`. It")
+    source = labels_field(dataset, first, schema, request)
+    row = np.repeat(np.arange(len(source.keys), dtype=np.int32), size)
+    member = None if schema.observed else np.tile(np.arange(size, dtype=np.int32), len(source.keys))
+    blocks = []
+    for name, value in variables.items():
+        array = cf.without_invalid(dataset[name].compute()).transpose(*order)
+        values = np.array(array, dtype=np.float64, order="C").ravel()
+        blocks.append(Block(value, schema.units.get(name, ""), row, values, member))
+    source = source.holding(label, blocks)
+    if schema.observed:
+        return source
+    quantiles = [role_of(name) for name in schema.members] == ["quantile"]
+    return replace(source, members=_member_labels(dataset, schema.members), quantiles=quantiles)
+
+
+def _member_labels(dataset: xr.Dataset, members: tuple[str, ...]) -> pd.Series:
+    columns = [pd.Series(dataset[name].to_numpy().ravel()) for name in members] or [pd.Series([0])]
+    # Ensembles that were joined along their members often repeat the members' numbers.
+    columns = [c if c.is_unique and c.notna().all() else c.index.to_series() for c in columns]
+    if len(columns) == 1:
+        return clean_labels(columns[0]) if columns[0].dtype.kind in "fS" else columns[0]
+    return pd.Series([" ".join(map(str, pair)) for pair in pd.MultiIndex.from_product(columns)])

@@ -1,0 +1,139 @@
+"""Users' tables as flat pandas frames: CSV, Parquet, xlsx, and frames of any library."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+
+from cp4gen.core.extras import require
+from cp4gen.core.limits import check_values
+from cp4gen.core.schema import VALUE, VARIABLE
+from cp4gen.core.text import listed
+from cp4gen.reading.cells import numbers_or_text, tidy
+from cp4gen.reading.formats.kinds import format_of, naming
+from cp4gen.reading.formats.text import read_bytes, read_text
+from cp4gen.reading.names import find_name
+
+
+def read_table(
+    path: str | PathLike[str], as_typed: Collection[str] = (), sheets: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Parquet or xlsx table as people save it.
+
+    The separator, the decimal mark and the header row are found from the first lines. Titles,
+    closing notes and totals, empty rows and nameless empty columns are left out, and a row of
+    units goes to `attrs["units"]`. Columns of numbers are numeric, with NaN for empty cells and
+    words such as NA. Any other column is text, and so are codes such as "05" and the columns in
+    `as_typed`; dates stay text until `parse_dates`. A column with no name is called
+    "Unnamed: <position>", as in pandas. A workbook gives the one of `sheets` that it has.
+    """
+    path = Path(path)
+    with naming(path):
+        kind = format_of(path)
+        if kind == "parquet":
+            table = _read_parquet(path, as_typed)
+        else:
+            content = _sheet_as_text(path, sheets) if kind == "xlsx" else read_bytes(path)
+            table = read_text(content, path, as_typed)
+        if table.empty:
+            raise ValueError("the table has no data rows")
+    return table
+
+
+@contextmanager
+def _whole(kind: str, library_error: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (library_error, OSError, ValueError, KeyError) as error:
+        raise ValueError(f"not a complete {kind} file ({error})") from None
+
+
+def _read_parquet(path: Path, as_typed: Collection[str]) -> pd.DataFrame:
+    require("pyarrow", "files")
+    import pyarrow
+    import pyarrow.parquet
+
+    with _whole("Parquet", pyarrow.ArrowException):
+        file = pyarrow.parquet.ParquetFile(path)
+    with file:
+        check_values(file.metadata.num_rows * file.metadata.num_columns, "the table")
+        with _whole("Parquet", pyarrow.ArrowException):
+            arrow = file.read()
+            # As floats, long whole numbers beside a blank would lose their last digits.
+            options = {"integer_object_nulls": bool(as_typed), "date_as_object": False}
+            table: pd.DataFrame = arrow.to_pandas(**options)
+    table = table.reset_index(drop=not any(table.index.names))
+    return table.rename(columns=lambda name: tidy(str(name)))
+
+
+def _sheet_as_text(path: Path, wanted: Sequence[str]) -> bytes:
+    """A workbook's sheet of numbers, as CSV, since people lay the two out alike."""
+    require("python_calamine", "files")
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with _whole("xlsx", CalamineError), path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+        names = [name for name in book.sheet_names if find_name(name, wanted)] or book.sheet_names
+        sheets = {name: book.get_sheet_by_name(name) for name in names}
+    check_values(sum(sheet.height * sheet.width for sheet in sheets.values()), "the workbook")
+    rows = {name: sheet.to_python() for name, sheet in sheets.items()}
+    filled = [n for n in rows if any(isinstance(c, int | float) for row in rows[n] for c in row)]
+    if len(filled) > 1:
+        raise ValueError(
+            f"the sheets {listed(filled)} all hold numbers; save one as a file of its own, or for "
+            f'ensembles pick it with `select={{"sheet": "{filled[0]}"}}`'
+        )
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [int(c) if isinstance(c, float) and c.is_integer() and abs(c) < 2**53 else c for c in row]
+        for row in rows[(filled or names)[0]]
+    )
+    return text.getvalue().encode()
+
+
+def partition_labels(path: Path) -> dict[str, Any]:
+    """The columns that a partitioned table keeps in the names of its folders, as `target=a`."""
+    labels = {}
+    for folder in path.absolute().parents:
+        name, equals, text = map(unquote, folder.name.partition("="))
+        if not (name and equals):
+            break
+        cell = pd.Series([None if text == "__HIVE_DEFAULT_PARTITION__" else text], dtype=object)
+        labels[name] = numbers_or_text(cell.rename(name), ".", ",").iloc[0]
+    return labels
+
+
+def as_table(data: pd.DataFrame | pd.Series) -> pd.DataFrame:
+    """A pandas object as a flat table; its index, with or without a name, becomes columns."""
+    if isinstance(data, pd.DataFrame) and data.columns.nlevels > 1:
+        levels = [str(name or VARIABLE) for name in data.columns.names]
+        data = data.rename_axis(columns=levels).stack(levels, future_stack=True)
+    if isinstance(data, pd.Series):
+        unnamed = data.name is None or data.name in data.index.names
+        data = data.to_frame(VALUE if unnamed else data.name)
+    data = data.rename(columns=str)
+    if not data.columns.is_unique:
+        raise ValueError(f"two columns are named {data.columns[data.columns.duplicated()][0]!r}")
+    index = data.index.to_frame(index=False)
+    nameless = [
+        f"level_{i}" if index.shape[1] > 1 else "Unnamed: 0.0" for i in range(index.shape[1])
+    ]
+    names = [str(name or default) for name, default in zip(data.index.names, nameless, strict=True)]
+    index = index.set_axis(names, axis=1).drop(columns=data.columns, errors="ignore")
+    table = pd.concat([index, data.reset_index(drop=True)], axis=1)
+    arrow = [name for name, kind in table.dtypes.items() if isinstance(kind, pd.ArrowDtype)]
+    return table.assign(**{str(name): _from_arrow(table[name]) for name in arrow})
+
+
+def _from_arrow(column: pd.Series) -> pd.Series:
+    import pyarrow
+
+    return pyarrow.array(column).to_pandas(date_as_object=False)

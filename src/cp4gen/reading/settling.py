@@ -1,0 +1,150 @@
+"""What every field goes through once its sources are joined, whatever their format."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.schema import VALUE, VARIABLE
+from cp4gen.core.text import listed, name_key
+from cp4gen.reading.cells import as_numbers
+from cp4gen.reading.fields import Contents, Field
+from cp4gen.reading.labels import clean_labels, count, first_rows, row_codes
+from cp4gen.reading.missing import fill_values
+from cp4gen.reading.names import CONTROL, PLACE_ROLES, UNITS, Request, find_name, is_truth
+from cp4gen.reading.times import with_monthly_steps, with_start_and_lead, with_time_roles
+from cp4gen.reading.units import conversion, declared_units
+
+_SUMMARY = re.compile(
+    r"(?:.* |ens)?(?:mean|avg|average|median|mode|spread|sd|std|st ?dev|std ?dev|sigma|variance"
+    r"|var|min|minimum|max|maximum|range|iqr|sum|total|count|lower|upper)"
+)
+_PERCENTILE = re.compile(r"[pq] ?[\d.]+|[\d.]+ ?%", re.IGNORECASE)
+_RUN = re.compile(rf"(?:.* )?(?:{CONTROL}|hres|det|deterministic|operational|main)(?: .*)?")
+UNITS_HINT = '; `roles={"units": "unused"}` takes the numbers as they are'
+
+
+def settled_forecasts(contents: Contents, request: Request) -> Contents:
+    """Forecasts with true members alone, one unit for each variable, and their start and lead."""
+    forecast, observed = _true_members(contents.forecast, request)
+    forecast = _in_one_unit(_without_fill_values(forecast, request))
+    forecast = with_time_roles(forecast, is_forecast=True)
+    if not find_name("step", request.select):
+        forecast = with_monthly_steps(forecast)
+    forecast = with_start_and_lead(forecast)
+    places = tuple(forecast.named(*PLACE_ROLES))
+    forecast = replace(forecast, schema=replace(forecast.schema, places=places))
+    observed = observed or contents.observed
+    return replace(
+        contents, forecast=forecast, observed=observed and settled_observations(observed, request)
+    )
+
+
+def settled_observations(observed: Field, request: Request) -> Field:
+    """Observations with no fill values, and with the roles of their times."""
+    observed = with_time_roles(_without_fill_values(observed, request), is_forecast=False)
+    return with_start_and_lead(observed) if observed.schema.start else observed
+
+
+def _true_members(forecast: Field, request: Request) -> tuple[Field, Field | None]:
+    """A member called "obs" is the observation, and one called "mean" or "sd" is no member."""
+    members, member = pd.Series(forecast.members), np.asarray(forecast.member)
+    if forecast.quantiles:
+        levels = as_numbers(members.rename(forecast.schema.members[0]))
+        levels = levels / 100 if levels.max(initial=0) > 1 else levels
+        return replace(forecast, members=clean_labels(pd.Series(levels)).astype(float)), None
+    if members.dtype.kind in "biufmM":
+        return forecast, None
+    texts = list(map(str, members))
+    seen = [text for text in set(texts) if is_truth(text)]
+    asked = len(request.member) > 1 or any(
+        find_name(n, request.select) for n in forecast.schema.members
+    )
+    others = [] if asked else [text for text in _summaries(set(texts)) if text not in seen]
+    if not seen + others:
+        return forecast, None
+    observed = None
+    if seen:
+        observed = forecast.only(np.isin(texts, seen)[member])
+        observed = replace(
+            observed, schema=replace(forecast.schema, observed=tuple(seen), unused={})
+        )
+    forecast = forecast.only(~np.isin(texts, seen + others)[member])
+    return forecast.leaving(
+        dict.fromkeys(others, "a summary, or not named like a member")
+    ), observed
+
+
+def _summaries(labels: set[str]) -> list[str]:
+    """The names of statistics; and, among numbered members, any word but that for a control run."""
+    shapes = {label: re.sub(r"\d+", "0", label) for label in labels}
+    usual, times = Counter(shapes.values()).most_common(1)[0]
+    numbered = "0" in usual and 2 * times > len(labels)
+
+    def is_summary(label: str) -> bool:
+        if "0" in shapes[label]:
+            return shapes[label] != usual and numbered and bool(_PERCENTILE.fullmatch(label))
+        key = name_key(label)
+        return bool(_SUMMARY.fullmatch(key)) or (numbered and not _RUN.fullmatch(key))
+
+    return sorted(filter(is_summary, labels))
+
+
+def _without_fill_values(source: Field, request: Request) -> Field:
+    keys = source.keys
+    names = [*source.named("coordinate"), *([UNITS] if UNITS in keys else [])]
+    kinds, values = row_codes(keys, names), source.values
+    several = count(kinds) > 1
+    places: dict = (
+        pd.Series(values).groupby(kinds[source.row]).indices if several else {0: slice(None)}
+    )
+    for kind, at in places.items():
+        what = keys[VARIABLE].iloc[first_rows(kinds)[kind]] if VARIABLE in keys else VALUE
+        name = "the observations" if source.schema.observed else "the forecasts"
+        filled = fill_values(values[at], name if what == VALUE else f"{name} of {what!r}")
+        if filled is not None:
+            values = values.copy() if values is source.values else values
+            values[at] = np.where(filled, np.nan, values[at])
+    if UNITS in keys and request.role(UNITS) == "unused":
+        keys = keys.drop(columns=UNITS)
+    elif UNITS in keys:
+        codes, units = pd.factorize(keys[UNITS])
+        keys = keys.assign(**{UNITS: np.array([*map(declared_units, units), ""])[codes]})
+    return replace(source, keys=keys, values=values)
+
+
+def _in_one_unit(forecast: Field) -> Field:
+    """Convert each quantity to the first unit that a source gives it."""
+    keys = forecast.keys
+    if UNITS not in keys:
+        return forecast
+    kinds = row_codes(keys, forecast.named("coordinate"))
+    declared = keys[UNITS].where(keys[UNITS] != "")
+    wanted = declared.groupby(kinds).transform("first").fillna("")
+    scale, offset, notes = conversions(keys[UNITS], wanted, "forecasts")
+    values = forecast.values
+    if notes:
+        values = values * scale[forecast.row] + offset[forecast.row]
+    keys = keys.assign(**{UNITS: wanted})
+    return replace(forecast, keys=keys, values=values, notes=(*forecast.notes, *notes))
+
+
+def conversions(
+    given: pd.Series, wanted: pd.Series, what: str
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The scale and the offset from each of the `given` units to the one beside it, and notes."""
+    scale, offset, notes = np.ones(len(given)), np.zeros(len(given)), []
+    pairs = pd.DataFrame({"given": given.to_numpy(), "wanted": wanted.to_numpy()})
+    groups: dict = pairs.groupby(["given", "wanted"]).indices
+    for (source, target), rows in groups.items():
+        try:
+            scale[rows], offset[rows] = change = conversion(source, target)
+        except ValueError as error:
+            raise ValueError(f"{error}{UNITS_HINT}") from None
+        if change != (1, 0):
+            notes.append(f"Converted {what} from {listed([source])} to {listed([target])}.")
+    return scale, offset, notes

@@ -1,0 +1,268 @@
+"""Start, lead and valid time: which labels they are, and each from the other two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.text import listed, name_key
+from cp4gen.reading.cells import as_numbers, mostly_numbers
+from cp4gen.reading.durations import MONTHS, SECONDS
+from cp4gen.reading.fields import Field, Span
+from cp4gen.reading.labels import (
+    clean_labels,
+    constant_within,
+    duration_numbers,
+    is_time,
+    ranks,
+    spelling,
+)
+
+# How much of a time in ISO 8601 names its period.
+_DIGITS = {"year": 4, "month": 7, "day": 10}
+
+
+def with_time_roles(source: Field, is_forecast: bool) -> Field:
+    """Say in the schema which labels are the start, the lead and the valid time."""
+    start, lead, valid, plain = (_only(source, r) for r in ("start", "lead", "valid", "time"))
+    if is_forecast and start is None and (valid or plain):
+        start = _only(source, "version")  # What a forecast is "as of" is its start.
+    dated = any(is_time(source.keys[name]) for name in (start, valid, plain) if name)
+    if not dated and (dates := source.named("date") or source.named("version")[:is_forecast]):
+        plain = max(dates, key=lambda name: source.keys[name].nunique())
+    if start is None and (lead or valid):
+        start = plain
+    elif valid is None and plain and (start is None or is_time(source.keys[plain])):
+        valid = plain
+    source = replace(source, schema=replace(source.schema, start=start, valid=valid))
+    return source if lead is None else _with_lead(source, lead, source.keys[lead])
+
+
+def _only(source: Field, role: str) -> str | None:
+    """Of the labels with one role: a date, or a lead with a unit, or the one that varies most."""
+    keys, names = source.keys, source.named(role)
+    dated = [name for name in names if is_time(keys[name])]
+    if any(not keys[name].equals(keys[dated[0]]) for name in dated):
+        raise ValueError(f"{listed(dated)} could each be the {role}; say which with `roles`")
+    timed = [name for name in names if source.lead_units.get(name) or keys[name].dtype.kind == "m"]
+    return max(dated or timed or names, key=lambda name: keys[name].nunique(), default=None)
+
+
+def _with_lead(source: Field, name: str, lead: pd.Series, unit: str | None = None) -> Field:
+    """Leads are numbers with a unit, as files hold them."""
+    unit = unit or source.lead_units.get(name)
+    if lead.dtype.kind == "m":
+        lead, unit = duration_numbers(lead)
+    elif mostly_numbers(lead):
+        as_numbers(lead)  # A mistyped lead would become a coordinate of its own.
+    return replace(
+        source,
+        keys=source.keys.assign(**{name: lead}),
+        roles={**source.roles, name: "lead"},
+        schema=replace(source.schema, lead=name, lead_unit=unit),
+    )
+
+
+def with_start_and_lead(source: Field) -> Field:
+    """Add the start or the lead where the other one and the valid time give it."""
+    keys, schema = source.keys, source.schema
+    if schema.valid is None or not is_time(keys[schema.valid]):
+        return source
+    # Days keep their length across a change of the clocks.
+    daily = _hours(source.clock(schema.valid)) == {0}
+    valid = source.clock(schema.valid) if daily else keys[schema.valid]
+    if schema.start is None and schema.lead and schema.lead_unit:
+        start = _later(valid, -as_numbers(keys[schema.lead]), schema.lead_unit, schema.calendar)
+        return replace(
+            source,
+            keys=keys.assign(start=start),
+            roles={**source.roles, "start": "start"},
+            schema=replace(schema, start="start"),
+        )
+    if schema.lead or schema.start is None or not is_time(keys[schema.start]):
+        return source
+    start = source.clock(schema.start) if daily else keys[schema.start]
+    if constant_within(ranks(valid), ranks(start) + 1):
+        return source
+    if all(_each(times, lambda time: time.day).eq(1).all() for times in (start, valid)):
+        return _with_lead(source, "lead", clean_labels(_months(valid) - _months(start)), "months")
+    lead = _in_calendar(valid, schema.calendar) - _in_calendar(start, schema.calendar)
+    return _with_lead(source, "lead", pd.to_timedelta(lead))
+
+
+def with_monthly_steps(source: Field) -> Field:
+    """Read monthly means as cfgrib lays them out: each `step` ends its month.
+
+    Steps then differ from start to start, and the starts of a lagged ensemble from member to
+    member. They become the months 1, 2, ... of a forecast that starts on the first of a month.
+    """
+    schema = source.schema
+    if (schema.layout, schema.lead) != ("grid", "step") or not can_form_valid_time(source):
+        return source
+    start, seconds = str(schema.start), SECONDS.get(schema.lead_unit or "", 0)
+    if source.keys["step"].min() * seconds < 28 * SECONDS["days"]:
+        return source
+    has_values = np.bincount(source.row[~np.isnan(source.values)], minlength=len(source.keys)) > 0
+    filled = source.without(~has_values)
+    ends = valid_times(filled)
+    if (
+        not has_values.any()
+        or ends.dtype.kind != "M"
+        or _hours(ends) != {0}
+        or ends.dt.day.max() > 1
+    ):
+        return source
+    first = _later(filled.keys[start] - pd.Timedelta(microseconds=1), np.ones(len(ends)), "months")
+    keys = filled.keys.drop(columns=["step", schema.valid or "step"]).assign(**{start: first})
+    filled = replace(filled, keys=keys, span=None, schema=replace(schema, valid=None))
+    filled = _with_lead(filled, "forecastMonth", _months(ends) - _months(first), "months")
+    return replace(filled, notes=(*filled.notes, "Each step was read as the month that it ends."))
+
+
+def can_form_valid_time(source: Field) -> bool:
+    """Whether a start and a lead with a unit give the valid time."""
+    start, lead, unit = source.schema.start, source.schema.lead, source.schema.lead_unit
+    if not (start and lead and unit):
+        return False
+    return is_time(source.keys[start]) and source.keys[lead].dtype.kind in "iuf"
+
+
+def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
+    """The time that each row is for, in UTC or on the source's own clock, named for its origin."""
+    keys, schema = source.keys, source.schema
+    read = source.clock if on_clock else keys.__getitem__
+    if schema.valid or not schema.lead:
+        return read(str(schema.valid or schema.start))
+    start, lead, unit = read(str(schema.start)), keys[schema.lead], schema.lead_unit
+    formula = f"{schema.start} + {schema.lead}"
+    if start.dtype.kind in "iuf" and lead.dtype.kind in "iuf" and unit in (None, "years"):
+        return clean_labels(start + lead).rename(formula)
+    if not is_time(start):
+        raise ValueError(f"cannot form {formula}: {schema.start!r} holds {listed(start[:1])}")
+    if unit is None and (lead != 0).any():
+        raise ValueError(
+            f"cannot form {formula}, as the lead has no unit; give it with "
+            f'`roles={{"{schema.lead}": "lead_days"}}` or the like, or add a valid_time'
+        )
+    # Seasonal forecasts count the month of the start as their first.
+    steps = as_numbers(lead) - (name_key(schema.lead).replace(" ", "") == "forecastmonth")
+    valid = _later(start, steps, unit or "days", schema.calendar)
+    hour = [n for n in keys if name_key(n) in ("hour", "time") and n != schema.start]
+    if hour and _hours(valid) != _hours(start):
+        raise ValueError(f"put the {hour[0]} of day into {schema.start!r}, to form {formula}")
+    return valid.rename(formula)
+
+
+def known_times(source: Field) -> pd.Series | None:
+    """When each row's observation is complete, if the source gives that apart from the start."""
+    schema = source.schema
+    if not (schema.start and (schema.valid or can_form_valid_time(source))):
+        return None
+    valid, period = valid_times(source), _period(source)
+    if valid.dtype.kind != "M":
+        return None
+    if period not in ("month", "year"):
+        return valid
+    inside = (valid + source.span.shift if source.span else valid).to_numpy()
+    return pd.Series((inside.astype(f"M8[{period[0].upper()}]") + 1).astype("M8[us]"))
+
+
+def _later(start: pd.Series, lead: np.ndarray, unit: str, calendar: str = "standard") -> pd.Series:
+    if unit in MONTHS:
+        months = _months(start) + np.floor(lead) * MONTHS[unit] - 12 * 1970
+        return _each(months, lambda month: np.datetime64(int(month), "M")).astype("M8[us]")
+    steps = pd.Series(pd.to_timedelta(np.round(lead * SECONDS[unit]), unit="s"), start.index)
+    if calendar == "standard":
+        return (start + steps).dt.as_unit("us")
+    return clean_labels(_in_calendar(start, calendar) + steps.astype(object))
+
+
+def _in_calendar(times: pd.Series, calendar: str) -> pd.Series:
+    """Times whose arithmetic is that of a model's calendar, such as one with no leap days."""
+    if calendar == "standard":
+        return times
+    import cftime
+
+    create = partial(cftime.datetime, calendar=calendar)
+    return _each(times, lambda time: create(*time.timetuple()[:6]))
+
+
+def _each(column: pd.Series, function: Callable[[Any], Any]) -> pd.Series:
+    codes, distinct = pd.factorize(column)
+    results = pd.Series([function(x) for x in distinct], name=column.name)
+    return results.reindex(codes).set_axis(column.index)
+
+
+def _months(times: pd.Series) -> pd.Series:
+    return _each(times, lambda time: 12 * time.year + time.month - 1)
+
+
+def _hours(times: pd.Series) -> set[float]:
+    return {time.hour + time.minute / 60 + time.second / 3600 for time in times.dropna().unique()}
+
+
+def _period(source: Field) -> str | None:
+    """What a source says its times stand for. A lead in months or years says so too."""
+    by_lead = {"months": "month", "years": "year"}.get(source.schema.lead_unit or "")
+    return by_lead or (source.span.period if source.span else None)
+
+
+def comparable_times(forecast: Field, observed: Field) -> tuple[pd.Series, pd.Series]:
+    """The times of forecasts and observations, as labels that are equal where they belong together.
+
+    Each stands for the period that its source declares. Where none is declared, an observation
+    stamped at midnight covers its day, and so does one at noon for forecasts stamped at midnight.
+    """
+    sides = (forecast, observed)
+    times = [valid_times(side) for side in sides]
+    if not all(map(is_time, times)):
+        return times[0], times[1]
+    clocks = [valid_times(side, on_clock=True) for side in sides]
+    period = _common_period(forecast, observed, times, clocks)
+    calendars = {side.schema.calendar for side in sides}
+    if len(calendars) > 1 and "360_day" in calendars and period not in ("month", "year"):
+        raise ValueError(f"days in the calendars {listed(sorted(calendars))} do not correspond")
+    spans = [side.span if side.span and side.span.period == period else None for side in sides]
+    shifted = period in _DIGITS or all(spans)
+
+    def labels(times: pd.Series, span: Span | None) -> pd.Series:
+        shift = (span.shift if span and shifted else pd.Timedelta(0)).to_pytimedelta()
+        return _each(times, lambda time: spelling(time + shift)[: _DIGITS.get(period or "")])
+
+    ours, theirs = map(labels, clocks if period in _DIGITS else times, spans)
+    return ours, theirs
+
+
+def _common_period(
+    forecast: Field, observed: Field, times: list[pd.Series], clocks: list[pd.Series]
+) -> str | None:
+    ours, theirs = _period(forecast), _period(observed)
+    if ours not in (None, "point", theirs) and theirs not in (None, "point"):
+        raise ValueError(
+            f"a forecast is for a period of {ours!r}, and an observation of {theirs!r}"
+        )
+    if theirs in ("month", "year") and ours != theirs and forecast.schema.lead_unit in SECONDS:
+        raise ValueError(
+            f"the observations are for whole {theirs}s, and the lead is in "
+            f"{forecast.schema.lead_unit}; give it in {theirs}s, or give the valid time its bounds"
+        )
+    if ours in _DIGITS or theirs:
+        period = ours if ours in _DIGITS and theirs != "point" else theirs
+        return ours if ours in ("month", "year") else period
+    valid, seen = map(_hours, clocks)
+    if valid == {0} and seen in ({0}, {12}):
+        return "day"
+    zoned = [not time.equals(clock) for time, clock in zip(times, clocks, strict=True)]
+    if seen != {0} or (zoned[1] and not zoned[0]):
+        return None
+    if zoned[0] and not zoned[1] and not times[0].dt.date.equals(clocks[0].dt.date):
+        raise ValueError(
+            "the forecasts have local times and the observations whole days, which may be local "
+            "or UTC days; give the forecasts' times with no offset"
+        )
+    return "day"
