@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from cp4gen.commands.console import one_of, print_json, print_table
+from cp4gen.commands.reading import add_force_argument
 from cp4gen.conformal.rank import check_alpha, conformal_quantile
 from cp4gen.core.checks import check_whole
 from cp4gen.files.atomic import refuse_overwriting
+from cp4gen.files.outputs import refuse_replacing
 from cp4gen.supervised.classification import (
     class_scores,
     class_thresholds,
@@ -37,7 +39,6 @@ def classify_files(
 
     check_alpha(alpha)
     check_whole("seed", seed, 0)
-    refuse_overwriting([output], [calibration, test])
     known = read_calibration(calibration, label)
     new = read_test(test, label, known)
     with naming(calibration):
@@ -104,6 +105,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--calibration", metavar="CSV", help="a column of probabilities for each class, and labels")
     add("--test", metavar="CSV", help="the probabilities to make sets for; labels are optional")
     add("-o", "--output", metavar="CSV", help="where to write the sets")
+    add_force_argument(parser)
     add("--label", default="label", help="the column of true classes (default: label)")
     add("--alpha", type=float, help="miscoverage (default: 0.1; the demo shows three levels)")
     add("--score", **one_of(["lac", "aps"]), default="lac", help="default: lac")
@@ -116,6 +118,8 @@ def run(args: argparse.Namespace) -> None:
     paths = (args.calibration, args.test, args.output)
     options = {"score": args.score, "by_class": args.by_class, "seed": args.seed}
     if all(paths):
+        refuse_overwriting([args.output], paths[:2])
+        refuse_replacing(args.output, "table of class sets", args.force)
         alpha = 0.1 if args.alpha is None else args.alpha
         report = classify_files(*paths, label=args.label, alpha=alpha, **options)
         title = f"{report['test_rows']:,} sets written to {args.output}"

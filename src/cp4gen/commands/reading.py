@@ -5,15 +5,20 @@ from typing import Any
 
 from cp4gen.commands.console import note
 from cp4gen.core.cases import Cases, coordinate_names
-from cp4gen.core.text import counted
+from cp4gen.core.schema import Schema
+from cp4gen.core.text import counted, listed
 from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.reading.expected import Expected
 
-_READING = ("observations", "observed", "member", "joint", "variable", "select", "group")
+_READING = ("observations", "observed", "member", "joint", "variable", "select", "group", "roles")
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, observations: bool = True) -> None:
-    parser.add_argument("files", nargs="+", help="ensembles: npz, npy, NetCDF, CSV or Parquet")
+    parser.add_argument(
+        "files",
+        nargs="+",
+        help="files or folders: npz, npy, NetCDF, GRIB, Zarr, CSV, Parquet or xlsx",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON alone")
     add_reading_arguments(parser, observations)
 
@@ -28,10 +33,19 @@ def add_reading_arguments(parser: argparse.ArgumentParser, observations: bool = 
     add("--variable", nargs="+", metavar="NAME", help="the variables that hold the forecasts")
     add("--select", nargs="*", action="extend", metavar="NAME=A,B", help="keep only these labels")
     add("--group", metavar="NAME", help="a label of the cases, or season, month or year")
+    text = "start, valid, lead_days or the like, place, label or unused"
+    add("--roles", nargs="+", action="extend", metavar="NAME=ROLE", help=text)
+
+
+def add_force_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="let an output replace any file")
 
 
 def read_cases(
-    args: argparse.Namespace, *outputs: str | None, expected: Expected | None = None
+    args: argparse.Namespace,
+    *outputs: str | None,
+    expected: Expected | None = None,
+    partial: bool = False,
 ) -> tuple[Cases, dict[str, Any]]:
     """Return the cases, and the flags that a predictor should keep for later files."""
     from cp4gen.reading.ensemble_files import read_ensembles
@@ -52,21 +66,40 @@ def read_cases(
         observations,
         observed=getattr(args, "observed", None),
         need_observations=hasattr(args, "observations"),
+        partial=partial,
         **options,
     )
     names = coordinate_names(cases)
-    listed = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
-    note(f"Read {counted(len(cases), 'case')} of {counted(cases.members, 'member')}, on: {listed}")
+    shown = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
+    note(f"Read {counted(len(cases), 'case')} of {members_text(cases)}, on: {shown}")
+    note(_what_was_taken(cases))
     for remark in cases.notes:
         note(remark)
     return cases, worth_keeping(options, files[0], cases)
 
 
+def members_text(cases: Cases) -> str:
+    return counted(cases.members, "member" if cases.levels is None else "quantile")
+
+
+def _what_was_taken(cases: Cases) -> str:
+    """One line on the variables, their units and the observations."""
+    schema, taken = cases.schema or Schema(), Expected.of(cases)
+    each = zip(taken.variables, taken.units, strict=True)
+    names = [
+        f"{name or 'value'} ({units or 'no units given'})" for name, units in dict.fromkeys(each)
+    ]
+    observed = f"; observations: {listed(schema.observed, 6)}" if schema.observed else ""
+    return f"Forecasts: {', '.join(names[:6])}{', ...' * (len(names) > 6)}{observed}."
+
+
 def reading_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return the reading flags that were given, as keywords of `read_ensembles` and plain data."""
-    from cp4gen.reading.options import parse_selection
+    from cp4gen.reading.options import parse_roles, parse_selection
 
     given = {name: value for name in _READING if (value := getattr(args, name, None)) is not None}
     if "select" in given:
         given["select"] = parse_selection(given["select"])
+    if "roles" in given:
+        given["roles"] = parse_roles(given["roles"])
     return given

@@ -35,6 +35,7 @@ class Cases:
     known : (cases,) datetime64, when the last of each case's observations is valid.
     levels : (members,), rising, when the members are the quantiles at these levels.
     value_labels : (cases, d) labels that vary with both, such as a source's valid times.
+    to_source : if a predictor converted the units, the (d,) scale and offset that lead back.
 
     Examples
     --------
@@ -56,6 +57,7 @@ class Cases:
     known: np.ndarray | None = None
     levels: np.ndarray | None = None
     value_labels: dict[str, np.ndarray] = field(default_factory=dict)
+    to_source: tuple[np.ndarray, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.ensembles)
@@ -313,6 +315,12 @@ def _check(cases: Cases, partial: bool) -> None:
         and levels[-1] <= 1
     ):
         raise ValueError(f"`levels` must be {cases.members} rising numbers from 0 to 1")
+    members = cases.ensembles
+    if levels is not None and 2 * (members[:, 0] > members[:, -1]).sum() > members[:, 0].size:
+        raise ValueError(
+            "the quantiles fall as their levels rise; if those are chances of exceeding, name "
+            "them by the chance of staying below"
+        )
     for block in cases.blocks():
         for faulty, cause in _faults(cases[block], partial):
             if faulty.any():

@@ -28,13 +28,14 @@ class Schema:
     variables : the quantities that are forecast; ("value",) for one with no name.
     observed : the variables or columns that were taken for the observations.
     unused : each name that has no role, with the reason.
-    units : the units of each variable that declares them.
-    calendar : the CF calendar. Times are datetime64 in "standard", and ISO 8601 text in others.
+    units : the units that are declared, by variable or by a label such as a hub's target.
+    calendar : the CF calendar. Times are datetime64, or ISO 8601 text in a calendar that has
+        dates of its own, such as 30 February.
     coordinate_labels : for each label that forms the coordinates, its (d,) values. The names of
         the variables are under "variable".
-    constants : the labels that have one value throughout, each as an array of length 1.
+    constants : the labels that name the one quantity of a source, each as an array of length 1.
     lead_unit : what a lead that is a plain number counts, such as "days" or "months".
-    dimensions : the source's order of dimensions for each variable, or of columns.
+    dimensions : the source's order of dimensions for each variable; under "", a table's columns.
     attributes : the attributes of each variable and coordinate, and under "" the file's own.
 
     Examples
@@ -69,6 +70,9 @@ class Schema:
 
     def units_of(self, d: int) -> tuple[str | None, ...]:
         """Return the units of each coordinate; None where they are not declared."""
+        for column in self.coordinate_labels.values():
+            if self.units.keys() & set(column.tolist()):
+                return tuple(map(self.units.get, column.tolist()))
         return tuple(self.units.get(name or "") for name in self.variables_of(d))
 
     def with_coordinates(self, order: list[int]) -> "Schema":

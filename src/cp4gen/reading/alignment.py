@@ -202,7 +202,7 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
     observations[places] = values
     if stamp := observed.schema.valid or observed.schema.start:
         times = np.full(shape, None)
-        times[places] = observed.keys[stamp].to_numpy()[rows].astype(object)
+        times[places] = observed.keys[stamp].iloc[rows].to_numpy(object)
     by_position = {*forecast.numbered, *observed.numbered}
     names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
     return Matched(observations, times, names, notes)

@@ -145,9 +145,8 @@ def _read_labelled(sources: list[Any], truths: list[Any], request: Request, obse
             cases = replace(cases, confidence=confidence_for(grid, contents.confidence))
     observed = read_observations(truths, grid.forecast, request) if truths else contents.observed
     with naming(title(sources)):
-        # A name may be meant for observations that are not being read.
         labels = label_names(grid.forecast, observed if truths else None)
-        resolve([n for n in contents.unselected if observe or n != "as_of"], labels, "select")
+        resolve(contents.unselected, labels, "select")
     if observed is None or not observe:
         return cases
     with naming(title(truths or sources)):

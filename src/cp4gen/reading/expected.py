@@ -1,25 +1,62 @@
 """What a predictor remembers of its calibration cases, and checks new ones against."""
 
+import re
 import warnings
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from cp4gen.core.cases import Cases
+from cp4gen.core.schema import Schema
 from cp4gen.core.text import listed, name_key
+from cp4gen.reading.durations import MONTHS, SECONDS
+from cp4gen.reading.names import quantity, role_of
+from cp4gen.reading.units import conversion
 
 
 @dataclass(frozen=True)
 class Expected:
-    """The shape and names that new cases must have; `reading` holds the readers' keywords."""
+    """What new cases must have in common with those of the calibration.
+
+    `reading` holds the readers' keywords. `variables` and `units` have an entry for each
+    coordinate, "" where nothing was declared. `leads` are those of the cases, where the lead is no
+    coordinate. `present` is the least and the median number of members that a case had. Predictors
+    of format 1 have none of these four, nor a `lead`.
+    """
 
     members: int
     dimension: int
     coordinates: tuple[str, ...] | None
     reading: dict[str, Any] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    lead: str | None = None
+    lead_unit: str | None = None
+    leads: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+    present: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, cases: Cases) -> "Expected":
-        return cls(cases.members, cases.dimension, cases.coordinates)
+        schema, d = cases.schema or Schema(), cases.dimension
+        leads = cases.labels.get(schema.lead or "", np.empty(0))
+        # A table may name its one quantity in a column such as `target`.
+        named = [str(column[0]) for column in schema.constants.values()]
+        variables = [dict.fromkeys([name or "", *named]) for name in schema.variables_of(d)]
+        present = _members_present(cases)
+        return cls(
+            cases.members,
+            d,
+            cases.coordinates,
+            variables=tuple(" ".join(filter(quantity, names)) for names in variables),
+            units=tuple(units or "" for units in schema.units_of(d)),
+            lead=schema.lead,
+            lead_unit=schema.lead_unit,
+            leads=tuple(np.unique(leads).tolist()) if leads.dtype.kind in "iuf" else (),
+            levels=() if cases.levels is None else tuple(cases.levels.tolist()),
+            present=(int(present.min()), int(np.median(present))) if len(cases) else (),
+        )
 
     def stored(self) -> dict[str, Any]:
         """Return the plain values and arrays that `restored` takes."""
@@ -27,11 +64,33 @@ class Expected:
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Expected":
-        coordinates = stored["coordinates"] and tuple(stored["coordinates"])
-        return cls(**{**stored, "coordinates": coordinates})
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+        }
+        return cls(**fields)
 
     def conform(self, cases: Cases, *, axis_is_known: bool) -> Cases:
-        """Return new cases in the calibration's order of coordinates, or refuse them."""
+        """Return new cases in the calibration's order of coordinates and units, or refuse them.
+
+        If their units had to be converted, the result's `to_source` leads back to them.
+        """
+        new = Expected.of(cases)
+        self._check_shape(cases, axis_is_known)
+        self._check_members(new)
+        order = self._order(new)
+        if order != list(range(self.dimension)):
+            cases = cases.with_coordinates(order)
+        cases = replace(cases, coordinates=self.coordinates or cases.coordinates, to_source=None)
+        for ours, theirs in zip(self.variables, (new.variables[j] for j in order), strict=False):
+            if ours and theirs and quantity(ours) != quantity(theirs):
+                raise ValueError(
+                    f"the predictor was calibrated on {ours!r}, and these ensembles are of "
+                    f"{theirs!r}; pick the variable with `variable`, or rename it if it is the same"
+                )
+        self._check_leads(new)
+        return self._in_our_units(cases, [new.units[j] for j in order])
+
+    def _check_shape(self, cases: Cases, axis_is_known: bool) -> None:
         transposed = not axis_is_known and cases.members != self.members == len(cases)
         if transposed or cases.dimension != self.dimension:
             names = f", on {listed(self.coordinates)}" if self.coordinates else ""
@@ -42,21 +101,97 @@ class Expected:
                 f"the predictor was calibrated on ensembles of shape (cases, {self.members}, "
                 f"{self.dimension}){names}, and these have shape {cases.ensembles.shape}{advice}"
             )
-        if cases.members != self.members:
+
+    def _check_members(self, new: "Expected") -> None:
+        # Plain arrays say nothing of levels, and are taken to be like the calibration's.
+        unsaid = not new.levels and new.members == self.members and not new.coordinates
+        if self.levels != new.levels and not unsaid:
+            ours, theirs = (
+                f"the quantiles {listed(side.levels, 30)}" if side.levels else "samples"
+                for side in (self, new)
+            )
+            raise ValueError(f"the predictor was calibrated on {ours}, and these are {theirs}")
+        fewest, usual = self.present or (self.members, self.members)
+        had, have = self.members, new.members
+        if had == have and new.present and (new.present[0] < fewest or 2 * new.present[1] < usual):
+            had, have = usual, new.present[0]
+        if had != have:
             warnings.warn(
-                f"these ensembles have {cases.members} members and the calibration ones had "
-                f"{self.members}; the guarantee needs them to be alike",
-                stacklevel=4,
+                f"these ensembles have {'as few as ' * (have != new.members)}{have} members and "
+                f"the calibration ones had {had}; the guarantee needs them to be alike",
+                stacklevel=5,
             )
-        if not self.coordinates or not cases.coordinates or cases.coordinates == self.coordinates:
-            return replace(cases, coordinates=self.coordinates or cases.coordinates)
-        ours, theirs = self.coordinates, cases.coordinates
-        if set(ours) != set(theirs):  # Headers are often retyped in another letter case.
-            ours, theirs = tuple(map(name_key, ours)), tuple(map(name_key, theirs))
-        if set(ours) != set(theirs) or len(set(theirs)) < len(theirs):
+
+    def _order(self, new: "Expected") -> list[int]:
+        """The place of each of our coordinates among the new ones."""
+        if not self.coordinates or not new.coordinates:
+            return list(range(self.dimension))
+        timed = bool(self.lead_unit and new.lead_unit)
+        ours, theirs = list(self.coordinates), list(new.coordinates)
+        if set(ours) != set(theirs) or (timed and self.lead_unit != new.lead_unit):
+            ours, theirs = self._meanings(timed), new._meanings(timed)
+        if set(ours) != set(theirs) or (len(set(theirs)) < len(theirs) and ours != theirs):
+            units = [f" (in {side.lead_unit})" * timed for side in (self, new)]
             raise ValueError(
-                f"the predictor was calibrated on the coordinates {listed(self.coordinates)}, and "
-                f"these ensembles have {listed(cases.coordinates)}"
+                f"the predictor was calibrated on the coordinates {listed(self.coordinates)}"
+                f"{units[0]}, and these ensembles have {listed(new.coordinates)}{units[1]}"
             )
-        cases = cases.with_coordinates([theirs.index(name) for name in ours])
-        return replace(cases, coordinates=self.coordinates)
+        return list(range(len(ours))) if ours == theirs else list(map(theirs.index, ours))
+
+    def _meanings(self, timed: bool) -> list[str]:
+        """The coordinates' names, whatever their letter case, precision and unit of the lead."""
+
+        def meaning(match: re.Match[str]) -> str:
+            name, number = match[1], float(match[2])
+            if timed and name_key(name) == name_key(self.lead):
+                return f"lead={self._length(number)}"
+            number = round(round(number, 4) % 360 if role_of(name) == "longitude" else number, 4)
+            return f"{name_key(name)}={number + 0.0:.12g}"
+
+        numbered = re.compile(r"(\S+)=(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)(?!\S)")
+        return [name_key(numbered.sub(meaning, name)) for name in self.coordinates or ()]
+
+    def _length(self, lead: float) -> str:
+        if self.lead_unit in MONTHS:
+            return f"{lead * MONTHS[str(self.lead_unit)]:g}months"
+        return f"{round(lead * SECONDS[str(self.lead_unit)])}s"
+
+    def _check_leads(self, new: "Expected") -> None:
+        timed = bool(self.lead_unit and new.lead_unit)
+        ours = {self._length(lead) if timed else lead for lead in self.leads}
+        others = [x for x in new.leads if (new._length(x) if timed else x) not in ours]
+        if ours and others:
+            raise ValueError(
+                f"the predictor was calibrated on the leads {listed(self.leads)}"
+                f"{f' (in {self.lead_unit})' * timed}, and these ensembles also have "
+                f"{listed(others)}{f' (in {new.lead_unit})' * timed}; keep the same with `select`"
+            )
+
+    def _in_our_units(self, cases: Cases, units: list[str]) -> Cases:
+        pairs = list(zip(units, self.units, strict=False))
+        try:
+            changes = {pair: conversion(*pair) for pair in set(pairs)}
+        except ValueError as error:
+            raise ValueError(f"{error}, in which the predictor was calibrated") from None
+        if cases.schema is None or set(changes.values()) <= {(1, 0)}:
+            return cases
+        scale, offset = np.array([changes[pair] for pair in pairs]).T
+        ours = {theirs: wanted for theirs, wanted in pairs if wanted}
+        converted = {name: ours.get(text, text) for name, text in cases.schema.units.items()}
+        if len(ours) < len({pair for pair in pairs if pair[1]}):  # One unit became two.
+            converted = {}
+        return replace(
+            cases,
+            ensembles=cases.ensembles * scale + offset,
+            observations=None if cases.observations is None else cases.observed * scale + offset,
+            schema=replace(cases.schema, units=converted),
+            to_source=(1 / scale, -offset / scale),
+        )
+
+
+def _members_present(cases: Cases) -> np.ndarray:
+    present = np.full(len(cases), cases.members)
+    for block in cases.blocks():
+        if np.isnan(cases.ensembles[block].min()):
+            present[block] -= np.isnan(cases.ensembles[block]).any(axis=2).sum(axis=1)
+    return present

@@ -150,11 +150,25 @@ def _read_each(sources: Sequence[Any], request: Request, read: Callable[[Any], N
         raise ValueError(f"{path}: npz and npy files cannot be joined to sources in another format")
     tables = [source for source, kind in zip(sources, kinds, strict=True) if kind not in GRIDS]
     for batch, table in read_tables(tables, request):
-        with _named(batch):
-            read(table)
+        try:
+            with _named(batch):
+                read(table)
+        except ValueError as error:
+            _name_the_file(batch, request, read, str(error).removeprefix(f"{title(batch)}: "))
+            raise
     for source in (source for source, kind in zip(sources, kinds, strict=True) if kind in GRIDS):
         with _named([source]), open_store(source) as store:
             read(store)
+
+
+def _name_the_file(batch: list[Any], request: Request, read: Callable, fault: str) -> None:
+    """If one of the tables that were read together has the same fault alone, raise it there."""
+    for source in batch if len(batch) > 1 else ():
+        try:
+            read(read_tables([source], request)[0][1])
+        except ValueError as error:
+            if " ".join(str(error).split()) == fault:
+                raise ValueError(f"{title([source])}: {fault}") from None
 
 
 def read_forecasts(sources: Sequence[Any], request: Request, with_observed: bool) -> Contents:

@@ -82,7 +82,7 @@ def _sheet_as_text(path: Path, wanted: Sequence[str]) -> bytes:
     with _whole("xlsx", CalamineError), path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
         names = [name for name in book.sheet_names if find_name(name, wanted)] or book.sheet_names
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     check_values(sum(sheet.height * sheet.width for sheet in sheets.values()), "the workbook")
     rows = {name: sheet.to_python() for name, sheet in sheets.items()}
     filled = [n for n in rows if any(isinstance(c, int | float) for row in rows[n] for c in row)]

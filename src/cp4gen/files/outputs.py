@@ -1,0 +1,60 @@
+"""An output replaces only a file of the kind that is being written, or an empty one."""
+
+import csv
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cp4gen.files.archive import archive_kind
+from cp4gen.files.atomic import PathLike
+
+_START_BYTES = 1 << 20
+
+
+def _start(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(_START_BYTES).decode("utf-8-sig", "replace")
+
+
+def _header(path: Path) -> list[str]:
+    return next(csv.reader(_start(path).splitlines()[:1]), [])
+
+
+def _holds_sets(path: Path) -> bool:
+    if re.match(r'\s*\{\s*"format": "cp4gen regions"', _start(path)):
+        return True
+    header = _header(path)
+    return {"volume", "complexity"} <= set(header) and any(n.endswith(" lower") for n in header)
+
+
+def _holds_summary(path: Path) -> bool:
+    """A table of results as CSV, Markdown or LaTeX has these among its first words."""
+    words = set(re.findall(r"[a-z]+", " ".join(_start(path).lower().splitlines()[:3])))
+    return {"dataset", "method", "coverage", "volume", "selected"} <= words
+
+
+# For each kind of output, whether a file is one.
+KINDS: dict[str, Callable[[Path], bool]] = {
+    "predictor": lambda path: archive_kind(path) == "predictor",
+    "file of sets": _holds_sets,
+    "table of class sets": lambda path: {"set", "size"} <= {n.rstrip("_") for n in _header(path)},
+    "table of results": _holds_summary,
+    "report": lambda path: _start(path).startswith('<!doctype html><html lang="en"><head><meta c'),
+}
+
+
+def refuse_replacing(path: PathLike | None, kind: str, force: bool = False) -> None:
+    """Raise if writing to `path` would destroy anything but an earlier output of this kind.
+
+    The shell turns `-o y*.npz` into `-o y2021.npz y2022.npz`, and the first of those is data.
+    """
+    if path is None or force or not Path(path).is_file() or not Path(path).stat().st_size:
+        return
+    with suppress(ValueError, csv.Error):
+        if KINDS[kind](Path(path)):
+            return
+    raise ValueError(
+        f"{path} is there already, and is no {kind} that cp4gen wrote; choose another name, or "
+        "replace it with `force=True`"
+    )
