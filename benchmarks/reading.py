@@ -21,7 +21,7 @@ MEMBERS, LEADS = 50, 20
 def forecasts(files: int) -> pd.DataFrame:
     """A long table with a thousand rows for each start."""
     starts = pd.date_range("2020-01-01", periods=files)
-    labels = [starts, range(MEMBERS), range(1, LEADS + 1)]
+    labels: list = [starts, range(MEMBERS), range(1, LEADS + 1)]
     index = pd.MultiIndex.from_product(labels, names=["start", "member", "lead_days"])
     values = np.random.default_rng(0).gamma(2.0, size=len(index)).round(4)
     return pd.Series(values, index, name="rain").reset_index()

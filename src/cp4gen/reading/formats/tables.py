@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
 from cp4gen.core.extras import require
-from cp4gen.core.limits import check_values
+from cp4gen.core.limits import MAX_FILE_BYTES, check_values
 from cp4gen.core.schema import VALUE, VARIABLE
 from cp4gen.core.text import listed
 from cp4gen.reading.cells import numbers_or_text, tidy
@@ -77,26 +76,24 @@ def _read_parquet(path: Path, as_typed: Collection[str]) -> pd.DataFrame:
 def _sheet_as_text(path: Path, wanted: Sequence[str]) -> bytes:
     """A workbook's sheet of numbers, as CSV, since people lay the two out alike."""
     require("python_calamine", "files")
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError
 
-    with _whole("xlsx", CalamineError), path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file)
-        names = [name for name in book.sheet_names if find_name(name, wanted)] or book.sheet_names
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
-    check_values(sum(sheet.height * sheet.width for sheet in sheets.values()), "the workbook")
-    rows = {name: sheet.to_python() for name, sheet in sheets.items()}
-    filled = [n for n in rows if any(isinstance(c, int | float) for row in rows[n] for c in row)]
+    with _whole("xlsx", BadZipFile), ZipFile(path) as archive:
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+    if unpacked > MAX_FILE_BYTES:
+        raise ValueError(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes")
+    with _whole("xlsx", CalamineError):
+        book = pd.read_excel(
+            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    names = [name for name in book if find_name(name, wanted)] or list(book)
+    filled = [n for n in names if any(isinstance(c, int | float) for c in book[n].to_numpy().flat)]
     if len(filled) > 1:
         raise ValueError(
             f"the sheets {listed(filled)} all hold numbers; save one as a file of its own, or for "
             f'ensembles pick it with `select={{"sheet": "{filled[0]}"}}`'
         )
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [int(c) if isinstance(c, float) and c.is_integer() and abs(c) < 2**53 else c for c in row]
-        for row in rows[(filled or names)[0]]
-    )
-    return text.getvalue().encode()
+    return book[(filled or names)[0]].to_csv(header=False, index=False).encode()
 
 
 def partition_labels(path: Path) -> dict[str, Any]:
