@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cp4gen import __version__, ablations, job_launcher, summarise_results
 from cp4gen import main as single_run
-from cp4gen.commands import calibrate, classify, compare, evaluate, inspect, predict
+from cp4gen.commands import backtest, calibrate, classify, compare, evaluate, inspect, predict
 from cp4gen.commands.console import run_command
 
 # Each module has `add_arguments` and `run`, and its docstring is the command's summary.
@@ -16,6 +16,7 @@ COMMANDS = {
     "calibrate": calibrate,
     "predict": predict,
     "evaluate": evaluate,
+    "backtest": backtest,
     "classify": classify,
     "run": single_run,
     "summarise": summarise_results,

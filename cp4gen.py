@@ -27,7 +27,8 @@ if "__path__" not in globals():
     # src/cp4gen is once installed; the root comes first, so that no symbolic link is needed.
     __path__ = [str(Path(__file__).resolve().parent / folder) for folder in ("", "src/cp4gen")]
 
-from cp4gen.auto.choice import describe, is_tuned, tune, tuning_size
+from cp4gen.auto.choice import tune, tuning_size
+from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
 from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.predictor import Predictor
@@ -40,7 +41,7 @@ from cp4gen.dataset import load_dataset
 from cp4gen.files.archive import archive_kind
 from cp4gen.files.atomic import PathLike
 from cp4gen.geometry.regions import Regions
-from cp4gen.metrics import evaluate
+from cp4gen.metrics import backtest, evaluate
 from cp4gen.mixtures.fits import (
     KEEP_GRID,
     BallFit,
@@ -75,7 +76,7 @@ __all__ = [
     "HDPCP", "PCP", "Auto", "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
     "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Mixture", "Predictor",
     "Regions", "Sets",
-    "aps_prediction_set", "aps_scores", "class_thresholds", "conformal_quantile",
+    "aps_prediction_set", "aps_scores", "backtest", "class_thresholds", "conformal_quantile",
     "cross_conformal_intervals", "evaluate", "lac_scores", "load", "load_dataset", "out_of_sample",
     "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",
     "write_regions",

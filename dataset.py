@@ -66,10 +66,11 @@ class EnsembleData:
 
 @dataclass(frozen=True)
 class Rows:
-    """Features x (n, p) and responses y (n, d), in their own units."""
+    """Features x (n, p) and responses y (n, d), in their own units, and their dates if any."""
 
     x: Array
     y: Array
+    times: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -245,6 +246,7 @@ def load_dataset(
     target: str | Sequence[str] | None = None,
     *,
     members: int = 30,
+    split_by: str | None = None,
     **reading: Any,
 ) -> EnsembleData | TableData:
     """Load a dataset of the registry, or a file of your own, split for an experiment.
@@ -260,6 +262,9 @@ def load_dataset(
         The columns to predict, in a table of your own.
     members : int
         The size of the ensembles that "lorenz63" simulates.
+    split_by : str, optional
+        For your own data: "random", "time", or the name of a column of dates or of a label. Dated
+        data is by default tested on its latest rows.
     **reading
         Keywords of `read_ensembles`, for files of ensembles.
 
@@ -276,13 +281,15 @@ def load_dataset(
     name = dataset_name(name)
     targets = [target] if isinstance(target, str) else list(target or ())
     if kind_of(name, targets) == "ensembles":
-        return _own_ensembles(name, reading)
+        return _own_ensembles(name, split_by, reading)
     if reading:
         raise ValueError(f"`{min(reading)}` is for a file of ensembles, not {name}")
     if name not in DATASETS:
-        return _own_table(Path(name), targets)
+        return _own_table(Path(name), targets, split_by)
     if targets:
         raise ValueError(f"`target` is for a table of your own; {name} has a fixed response")
+    if split_by:
+        raise ValueError(f"`split_by` is for data of your own; {name} has a fixed split")
     return DATASETS[name].load(name, data_path, members)
 
 
@@ -312,7 +319,7 @@ def _split(rows: NDArray[np.int_]) -> list[NDArray[np.int_]]:
     return np.split(rows, [len(rows) * 3 // 5, len(rows) * 4 // 5])
 
 
-def _own_ensembles(name: str, reading: dict[str, Any]) -> EnsembleData:
+def _own_ensembles(name: str, split_by: str | None, reading: dict[str, Any]) -> EnsembleData:
     from cp4gen.reading.ensemble_files import read_ensembles
 
     try:
@@ -324,18 +331,19 @@ def _own_ensembles(name: str, reading: dict[str, Any]) -> EnsembleData:
         raise ValueError(f"{error}; or, {advice}") from error
     for remark in cases.notes:
         logging.getLogger("cp4gen").info(remark)
-    ((past, new),), _ = split_cases(cases, None, count=1, seed=0)
+    ((past, new),), _ = split_cases(cases, split_by, count=1, seed=0)
     return EnsembleData(Path(name).name, cases[past], cases[new])
 
 
-def _own_table(path: Path, targets: list[str]) -> TableData:
+def _own_table(path: Path, targets: list[str], split_by: str | None) -> TableData:
     from cp4gen.experiments.datasets.features import select_columns
+    from cp4gen.experiments.datasets.rows import time_column
     from cp4gen.reading.formats.tables import read_table
 
     table = read_table(path)
     try:
         features, responses = select_columns(table, targets)
-        data = _table(path.name, features, responses)
+        data = _table(path.name, features, responses, time_column(features, split_by), is_own=True)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     if data.dropped_rows:
@@ -347,21 +355,36 @@ def _own_table(path: Path, targets: list[str]) -> TableData:
     return data
 
 
-def _table(name: str, features: DataFrame, targets: DataFrame) -> TableData:
-    """Drop the rows with gaps, shuffle once, split, and encode the features."""
+def _table(
+    name: str,
+    features: DataFrame,
+    targets: DataFrame,
+    time: str | None = None,
+    is_own: bool = False,
+) -> TableData:
+    """Drop the rows with gaps, split by the column `time` or else shuffled, and encode."""
     from cp4gen.experiments.datasets.features import encode
+    from cp4gen.experiments.datasets.rows import split_in_time, without_giveaways
 
     complete = features.notna().all(axis=1) & targets.notna().all(axis=1)
     count, dropped = int(complete.sum()), int((~complete).sum())
     if count < MIN_ROWS:
         cause = f" (there are gaps in {_gaps(features, targets)})" if dropped else ""
         raise ValueError(f"only {count} rows are complete{cause}; at least {MIN_ROWS} are needed")
+    features, targets = features[complete], targets[complete]
     splits = _split(np.random.RandomState(0).permutation(count))
-    encoded = encode(features[complete], splits[0])
+    if time:
+        splits = split_in_time(features[time], (0.6, 0.8))
+    times = features[time].to_numpy("datetime64[us]") if time else None
+    if is_own:
+        features = without_giveaways(features, targets, splits[0])
+    encoded = encode(features, splits[0])
     if encoded.size > MAX_VALUES:
         raise ValueError(f"its features make {encoded.size:,} values; the limit is {MAX_VALUES:,}")
-    x, y = encoded.to_numpy(np.float64), targets[complete].to_numpy(np.float64)
-    train, calibration, test = (Rows(x[rows], y[rows]) for rows in splits)
+    x, y = encoded.to_numpy(np.float64), targets.to_numpy(np.float64)
+    train, calibration, test = (
+        Rows(x[rows], y[rows], None if times is None else times[rows]) for rows in splits
+    )
     names = tuple(encoded.columns)
     return TableData(name, train, calibration, test, names, tuple(targets.columns), dropped)
 

@@ -299,6 +299,9 @@ def own_ensembles(table: TableData, generator: Any, members: int) -> EnsembleDat
 def _ensemble_data(table: TableData, ensembles: np.ndarray, confidence: Any) -> EnsembleData:
     observations = np.concatenate([table.calibration.y, table.test.y])
     cases = Cases(ensembles, observations, confidence=confidence, coordinates=table.targets)
+    if table.calibration.times is not None and table.test.times is not None:
+        times = np.concatenate([table.calibration.times, table.test.times])
+        cases = replace(cases, labels={"time": times})
     cases, split = checked_cases(cases), len(table.calibration.x)
     return EnsembleData(table.name, cases[:split], cases[split:], x_test=table.test.x)
 

@@ -181,7 +181,9 @@ class Grid:
 
     def _loaded(self, run: Settings) -> tuple[str, bool]:
         """The fingerprint of a dataset, and whether its members have a confidence."""
-        source = Settings(run.dataset, target=run.target, reading=run.reading)
+        source = Settings(
+            run.dataset, target=run.target, split_by=run.split_by, reading=run.reading
+        )
         if source not in self._data:
             data = load_data(source, self.args.data_path)
             has_confidence = isinstance(data, EnsembleData) and data.test.confidence is not None
@@ -196,7 +198,7 @@ def _sources(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     trained = [name for name in names if is_trained(name, args.target)]
     for name in names:
         # A flag that no dataset can use is left in, to be refused.
-        unused = dict.fromkeys(("target", "reading") if own and name not in own else ())
+        unused = dict.fromkeys(("target", "split_by", "reading") if own and name not in own else ())
         generators = args.generator if name in trained or not trained else None
         for generator in generators or [None]:
             yield {"dataset": name, "generator": generator, **unused}

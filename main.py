@@ -15,6 +15,7 @@ from cp4gen.commands.reading import reading_keywords
 from cp4gen.commands.runs import add_run_arguments, settings_from
 from cp4gen.conformal.choice import TUNING_TOLERANCE
 from cp4gen.conformal.predictor import Tuning
+from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import Cases
 from cp4gen.core.progress import Progress
 from cp4gen.core.sets import VolumeEstimate
@@ -41,7 +42,7 @@ from cp4gen.geometry.box import paper_volume
 from cp4gen.geometry.volume import TOLERANCE
 from cp4gen.metrics import (
     CaseMeasures,
-    conditional_coverage,
+    CoverageOfParts,
     coverage_by_case,
     measure_cases,
     summarise,
@@ -79,7 +80,14 @@ def generator_for(settings: Settings, device: str | None = None) -> Any:
 def load_data(settings: Settings, data_path: PathLike | None) -> EnsembleData | TableData:
     reading = reading_keywords(argparse.Namespace(**settings.reading or {}))
     members = settings.n_ens or DEFAULT_MEMBERS
-    return load_dataset(settings.dataset, data_path, settings.target, members=members, **reading)
+    return load_dataset(
+        settings.dataset,
+        data_path,
+        settings.target,
+        members=members,
+        split_by=settings.split_by,
+        **reading,
+    )
 
 
 def load_ensembles(
@@ -132,7 +140,7 @@ def run_experiment(
         arrays.append({**each._asdict(), "calibration_scores": candidate.scores_})
         if is_chosen or (as_published and select_row(settings, rows, "calib") == position):
             selected, selected_sets = position, sets
-    conditional = conditional_coverage(arrays[selected]["covered"], data.test)
+    conditional = CoverageOfParts(arrays[selected]["covered"], data.test).conditional()
     if data.true_draws is not None:
         by_case = coverage_by_case(selected_sets.contains(data.true_draws))
         conditional = replace(conditional, by_case=by_case)
@@ -171,7 +179,7 @@ def _measure(
     """Return one row of the sweep, and the test cases' measures and sets."""
     fit, held_out, splits = model.calibration_.fit, tuning.held_out, {}
     if held_out.any():
-        cases = data.calibration[held_out]
+        cases = model.tuning_cases(data.calibration, held_out)
         sets = model.tuning_sets(fit, cases)
         # Where these volumes made a choice, they are the ones that `calibrate` saw.
         seen = replace(settings, volume_method="exact", mc_points=None)
@@ -183,7 +191,7 @@ def _measure(
         sets = paper_sets(model, cases) if settings.is_paper else model.predict(cases)
         tolerance = TOLERANCE if name == "test" else TUNING_TOLERANCE
         each = measure_cases(sets, cases.observed, _volumes(settings, sets, cases, tolerance))
-        splits[name] = summarise(each)
+        splits[name] = summarise(each, clock(cases))
     threshold = model.threshold_
     if settings.is_paper:
         threshold = float(np.quantile(model.scores_, 1 - model.alpha))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,8 +15,12 @@ from cp4gen.conformal.choice import log_mean
 from cp4gen.conformal.groups import by_group
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.conformal.rank import conformal_rank
+from cp4gen.conformal.replay import replay
+from cp4gen.conformal.reuse import are_reused
 from cp4gen.conformal.splits import Split
+from cp4gen.conformal.timeline import clock, effective_size
 from cp4gen.core.cases import Cases
+from cp4gen.core.progress import Progress
 from cp4gen.core.records import plain
 from cp4gen.core.sets import Sets, VolumeEstimate
 from cp4gen.core.summaries import (
@@ -30,6 +35,7 @@ from cp4gen.core.summaries import (
     Shift,
     Summary,
 )
+from cp4gen.core.text import counted
 from cp4gen.reading.given import as_cases
 
 CONFIDENCE = 0.95
@@ -75,7 +81,7 @@ class Evaluation(NamedTuple):
     volumes: np.ndarray
 
 
-def coverage_interval(covered: int, n: int) -> tuple[float, float]:
+def coverage_interval(covered: float, n: float) -> tuple[float, float]:
     """Return the exact (Clopper-Pearson) 95% interval for a share of independent cases.
 
     >>> [round(bound, 3) for bound in coverage_interval(90, 100)]
@@ -89,10 +95,15 @@ def coverage_interval(covered: int, n: int) -> tuple[float, float]:
     return low, high
 
 
-def coverage(hits: np.ndarray) -> Coverage:
-    """Return the share of cases covered, with its confidence interval."""
+def coverage(hits: np.ndarray, starts: np.ndarray | None = None, worth: float = 1.0) -> Coverage:
+    """Return the share of cases covered, with its confidence interval.
+
+    A case counts for `worth` of an independent one, or less if the dated hits show dependence.
+    """
     n, covered = len(hits), int(hits.sum())
-    return Coverage(n, covered, covered / n if n else math.nan, *coverage_interval(covered, n))
+    worth = min(worth, effective_size(hits, starts) / n) if n else 1.0
+    interval = coverage_interval(covered * worth, n * worth)
+    return Coverage(n, covered, covered / n if n else math.nan, *interval)
 
 
 def measure_cases(sets: Sets, observations: np.ndarray, volumes: VolumeEstimate) -> CaseMeasures:
@@ -100,10 +111,10 @@ def measure_cases(sets: Sets, observations: np.ndarray, volumes: VolumeEstimate)
     return CaseMeasures(sets.contains(observations), *volumes, sets.complexity, intervals)
 
 
-def summarise(each: CaseMeasures) -> Measures:
+def summarise(each: CaseMeasures, starts: np.ndarray | None = None, worth: float = 1.0) -> Measures:
     """Return coverage, mean and median volume, mean complexity and the share of empty sets."""
     return Measures(
-        **vars(coverage(each.covered)),
+        **vars(coverage(each.covered, starts, worth)),
         volume=float(each.volume.mean()),
         median_volume=float(np.median(each.volume)),
         volume_error=float(each.volume_error.mean()),
@@ -115,45 +126,53 @@ def summarise(each: CaseMeasures) -> Measures:
     )
 
 
-def coverage_by_spread(hits: np.ndarray, spread: np.ndarray) -> list[Part]:
-    """Return the coverage of each fifth of the cases, from the narrowest ensembles up."""
-    return _coverage_of_parts(hits, spread, np.array_split(np.argsort(spread, kind="stable"), 5))
-
-
-def coverage_by_time(hits: np.ndarray, times: np.ndarray) -> list[Part]:
-    """Return the coverage of up to ten successive periods; one time is never split."""
-    order = np.argsort(times, kind="stable")
-    firsts = np.unique(times[order], return_index=True)[1]
-    starts = [period[0] for period in np.array_split(firsts, _TIME_PARTS)[1:] if len(period)]
-    return _coverage_of_parts(hits, times, np.split(order, starts))
-
-
-def _coverage_of_parts(hits: np.ndarray, values: np.ndarray, parts: list[np.ndarray]) -> list[Part]:
-    return [
-        Part(**vars(coverage(hits[rows])), from_=values[rows[0]], to=values[rows[-1]])
-        for rows in parts
-        if len(rows)
-    ]
+def _fifths(spread: np.ndarray) -> list[np.ndarray]:
+    return [rows for rows in np.array_split(np.argsort(spread, kind="stable"), 5) if len(rows)]
 
 
 def worst_fifth(hits: np.ndarray, spread: np.ndarray) -> float:
     """Return the lowest coverage among the fifths of the cases, sorted by ensemble spread."""
-    return min(fifth.coverage for fifth in coverage_by_spread(hits, spread))
+    return min(float(hits[rows].mean()) for rows in _fifths(spread))
 
 
-def coverage_by_group(hits: np.ndarray, groups: np.ndarray) -> list[Group]:
-    each = by_group(groups, len(hits))
-    return [Group(**vars(coverage(hits[rows])), group=name) for name, rows in each]
+class CoverageOfParts:
+    """The coverage of parts of the cases, whose intervals allow for the cases' dependence.
 
+    That is judged from `ranks` of the scores where there are any, since a few misses say little.
+    """
 
-def conditional_coverage(hits: np.ndarray, cases: Cases) -> Conditional:
-    """Return coverage by fifth of spread and, where there are groups, by group."""
-    fifths = coverage_by_spread(hits, cases.spread())
-    return Conditional(
-        worst_fifth=min(fifth.coverage for fifth in fifths),
-        by_spread=fifths,
-        by_group=None if cases.groups is None else coverage_by_group(hits, cases.groups),
-    )
+    def __init__(self, hits: np.ndarray, cases: Cases, ranks: np.ndarray | None = None) -> None:
+        self.hits, self.cases, self.starts = hits, cases, clock(cases)
+        self.ranks = hits if ranks is None else ranks
+        self.worth = effective_size(self.ranks, self.starts) / len(hits)
+
+    def conditional(self) -> Conditional:
+        """By fifth of spread, from the narrowest ensembles up, and by group if there are any."""
+        spread, groups = self.cases.spread(), self.cases.groups
+        each = by_group(groups, len(spread))
+        named = [Group(**vars(self._of(rows)), group=name) for name, rows in each]
+        return Conditional(
+            worst_fifth=worst_fifth(self.hits, spread),
+            by_spread=[self._part(spread, rows) for rows in _fifths(spread)],
+            by_group=None if groups is None else named,
+        )
+
+    def by_time(self) -> list[Part]:
+        """In up to ten successive periods; one time is never split."""
+        times = self.cases.times()
+        order = np.argsort(times, kind="stable")
+        firsts = np.unique(times[order], return_index=True)[1]
+        cuts = [period[0] for period in np.array_split(firsts, _TIME_PARTS)[1:] if len(period)]
+        # Within a short period dependence cannot be seen, so the whole run's is used.
+        return [self._part(times, rows, self.worth) for rows in np.split(order, cuts)]
+
+    def _part(self, values: np.ndarray, rows: np.ndarray, worth: float | None = None) -> Part:
+        return Part(**vars(self._of(rows, worth)), from_=values[rows[0]], to=values[rows[-1]])
+
+    def _of(self, rows: np.ndarray, worth: float | None = None) -> Coverage:
+        starts = None if self.starts is None else self.starts[rows]
+        worth = worth or effective_size(self.ranks[rows], starts) / len(rows)
+        return coverage(self.hits[rows], starts, worth)
 
 
 def coverage_by_case(draw_hits: np.ndarray) -> ByCase:
@@ -168,34 +187,42 @@ def coverage_by_case(draw_hits: np.ndarray) -> ByCase:
     return ByCase(draws, float(shares.mean()), sd, float(np.quantile(shares, 0.1)))
 
 
-def coverage_by_level(
-    p_values: np.ndarray, calibration_cases: int, levels: Sequence[float]
-) -> list[Level]:
+def coverage_by_level(p_values: np.ndarray, new: float, past: float) -> list[Level]:
     """Return the coverage at each nominal level, and the 95% band that exchangeability gives.
 
-    The number covered is then beta-binomial; ties among the scores can only raise it.
+    Of so many `new` independent cases, after so many `past` ones, the number covered is
+    beta-binomial; ties among the scores can only raise it.
     """
     from scipy.stats import betabinom
 
-    n, tail, rows = len(p_values), (1 - CONFIDENCE) / 2, []
-    for level in levels:
-        rank, band = conformal_rank(calibration_cases, 1 - level), [1.0, 1.0]
-        if rank <= calibration_cases:
-            law = betabinom(n, rank, calibration_cases + 1 - rank)
+    n, m, tail, rows = round(new), round(past), (1 - CONFIDENCE) / 2, []
+    p_values = p_values[~np.isnan(p_values)]
+    for level in _LEVELS:
+        # Dependent scores are more than they are worth, and still vouch for high levels.
+        rank = conformal_rank(m, 1 - level) if past == m else level * (m + 1)
+        band = [1.0, 1.0]
+        if rank < m + 1:
+            law = betabinom(n, rank, m + 1 - rank)
             band = [float(law.ppf(share)) / n for share in (tail, 1 - tail)]
-        covered = float((p_values > round(1 - level, 12)).mean())
-        rows.append(Level(level, covered, *band))
+        rows.append(Level(level, float((p_values > round(1 - level, 12)).mean()), *band))
     return rows
 
 
-def score_shift(calibration: Calibration, scores: np.ndarray, groups: np.ndarray | None) -> Shift:
-    """Test whether new scores look like their group's past ones (Kolmogorov-Smirnov, at 1%)."""
-    from scipy.stats import ks_2samp
+def score_shift(ranks: np.ndarray, new: float, calibration: Calibration) -> Shift:
+    """Test whether new scores look like their group's past ones (Kolmogorov-Smirnov, at 1%).
+
+    `ranks` place them among those, and they are worth `new` independent cases.
+    """
+    from scipy.stats import ks_2samp, kstwo
 
     past = calibration.by_group.uniform_ranks(calibration.scores, calibration.groups, new=False)
-    test = ks_2samp(past, calibration.by_group.uniform_ranks(scores, groups, new=True))
+    test = ks_2samp(*(np.nanmean(each.reshape(len(each), -1), axis=1) for each in (past, ranks)))
+    p_value = test.pvalue
+    if new < len(ranks) or calibration.effective_cases:
+        size = 1 / (1 / new + 1 / (calibration.effective_cases or len(past)))
+        p_value = kstwo.sf(test.statistic, max(round(size), 1))
     direction = "larger" if test.statistic_sign > 0 else "smaller"
-    return Shift(bool(test.pvalue < _SHIFT_SIGNIFICANCE), float(test.pvalue), direction)
+    return Shift(bool(p_value < _SHIFT_SIGNIFICANCE), float(p_value), direction)
 
 
 def rank_histogram(ensembles: np.ndarray, observations: np.ndarray) -> np.ndarray:
@@ -220,6 +247,7 @@ def evaluate(
     observations: Any = None,
     *,
     online: bool = False,
+    delay: Any = None,
     **layout: Any,
 ) -> Evaluation:
     """Measure a calibrated predictor on new cases: overall, and by level, spread, group and time.
@@ -228,9 +256,11 @@ def evaluate(
     ----------
     model : Predictor
     ensembles, observations, **layout
-        The new cases, as `calibrate` takes them.
+        The new cases, as `calibrate` takes them. Any that calibrated it are left out and counted.
     online : bool
         Take the cases through `model.track` in time order, which updates the model.
+    delay : duration such as "14d", optional
+        With `online`, how long after its start a case's observation arrives.
 
     Returns
     -------
@@ -245,32 +275,131 @@ def evaluate(
     >>> summary["cases"], round(summary["coverage"], 1)
     (1000, 0.9)
     """
-    return assess(model, as_cases(ensembles, observations, **layout), online).as_evaluation()
+    return assess(model, as_cases(ensembles, observations, **layout), online, delay).as_evaluation()
 
 
-def assess(model: Predictor, cases: Cases, online: bool) -> Assessment:
+def backtest(
+    model: Predictor,
+    cases: Any,
+    observations: Any = None,
+    *,
+    start: Any = None,
+    delay: Any = None,
+    step: float | None = None,
+    **layout: Any,
+) -> Evaluation:
+    """Replay the past as a forecaster would have lived it, and measure the sets that were issued.
+
+    Each date gets its sets from a calibration on what was known, and from a running level that
+    follows the misses as they arrive. The model is calibrated afresh at most 30 times.
+
+    Parameters
+    ----------
+    model : Predictor
+        It is left calibrated on every case and at its running level, ready for tomorrow.
+    cases, observations, **layout
+        Dated cases, as `calibrate` takes them.
+    start : date, optional
+        The first date tested; by default the middle one.
+    delay : duration such as "14d", optional
+        How long after its start a case's observation arrives. By default that is its valid
+        time, or else before the next date.
+    step : float, optional
+        Of the running level, as in `Predictor.update`.
+
+    Returns
+    -------
+    What `evaluate` returns, for the tested cases in time order.
+
+    Examples
+    --------
+    >>> import cp4gen
+    >>> draws = np.random.default_rng(0).normal(size=(366, 11, 2))
+    >>> days = np.arange("2024-01-01", "2025-01-01", dtype="datetime64[D]")
+    >>> cases = cp4gen.Cases(draws[:, 1:], draws[:, 0], labels={"time": days})
+    >>> summary = backtest(cp4gen.PCP(), cases, start="2024-07-01", delay="7d").summary
+    >>> summary["cases"], round(summary["coverage"], 1)
+    (184, 0.9)
+    """
+    cases = as_cases(cases, observations, **layout)
+    return assess_past(model, cases, start, delay, step).as_evaluation()
+
+
+def assess(
+    model: Predictor, cases: Cases, online: bool, delay: Any = None, step: float | None = None
+) -> Assessment:
     if not len(cases.observed):
         raise ValueError("there are no cases to evaluate")
-    if online:
-        cases = cases[np.argsort(cases.times(), kind="stable")]
+    if not online and (delay is not None or step is not None):
+        raise ValueError("`delay` and `step` are for tracking, which needs `online=True`")
     calibration = model.calibration_
     cases = calibration.expected.conform(cases, axis_is_known=True)
-    sets = model.track(cases) if online else model.predict(cases)
+    if (reused := are_reused(cases, calibration.keys)).all():
+        raise ValueError(
+            "the predictor was calibrated on all these cases, so they would flatter it; "
+            "give later ones, or run a backtest"
+        )
+    if reused.any():
+        warnings.warn(
+            f"left out {counted(int(reused.sum()), 'case')} that calibrated the predictor",
+            stacklevel=3,
+        )
+        cases = cases[~reused]
+    if online:
+        cases = cases[np.argsort(cases.times(), kind="stable")]
+    sets = model.track(cases, delay=delay, step=step) if online else model.predict(cases)
+    return _assessment(model, cases, sets, _places(model, cases), online, int(reused.sum()))
+
+
+def assess_past(
+    model: Predictor,
+    cases: Cases,
+    start: Any,
+    delay: Any,
+    step: float | None,
+    progress: Progress | None = None,
+) -> Assessment:
+    runs = [
+        (rows, sets, _places(model, cases[rows]))
+        for rows, sets in replay(model, cases, start, delay, step, progress)
+    ]
+    rows, parts, places = zip(*runs, strict=True)
+    tested = cases[np.concatenate(rows)]
+    sets = type(parts[0]).joined(parts, tested.labels)
+    return _assessment(model, tested, sets, np.concatenate(places, axis=1), online=True, reused=0)
+
+
+def _places(model: Predictor, cases: Cases) -> np.ndarray:
+    """The p-values of the cases' scores, and their uniform ranks, as the model stands now."""
+    calibration = model.calibration_
     scores, groups = model.scores(calibration.fit, cases), calibration.groups_of(cases)
-    p_values = calibration.by_group.p_values(scores, groups)
+    ranks = calibration.by_group.uniform_ranks(scores, groups, new=True)
+    return np.stack([calibration.by_group.p_values(scores, groups), ranks])
+
+
+def _assessment(
+    model: Predictor, cases: Cases, sets: Sets, places: np.ndarray, online: bool, reused: int
+) -> Assessment:
+    calibration, (p_values, ranks) = model.calibration_, places
     each = measure_cases(sets, cases.observed, sets.volume_estimate())
+    parts = CoverageOfParts(each.covered, cases, ranks)
+    new, past = parts.worth * len(cases), calibration.effective_cases or len(calibration.scores)
     summary = Summary(
-        **vars(summarise(each)),
-        **vars(conditional_coverage(each.covered, cases)),
+        # A running level undoes the dependence of the scores, which only the hits then show.
+        **vars(summarise(each, parts.starts, 1.0 if online else parts.worth)),
+        **vars(parts.conditional()),
         method=model.name,
         k=model.k_,
         alpha=model.alpha,
         online=online,
         whole_space_share=float(sets.is_everything.mean()),
+        infinite_share=float((each.log_volume == np.inf).mean()),
+        effective_cases=new,
         unmatched=cases.unmatched,
-        shift=score_shift(calibration, scores, groups),
-        by_time=coverage_by_time(each.covered, cases.times()),
-        by_level=coverage_by_level(p_values, len(calibration.scores), _LEVELS),
+        reused=reused,
+        shift=score_shift(ranks, new, calibration),
+        by_time=parts.by_time(),
+        by_level=coverage_by_level(p_values, new, past),
         rank_histogram=rank_histogram(cases.ensembles, cases.observed),
     )
     return Assessment(summary, cases, sets, each.volume)

@@ -27,7 +27,11 @@ def test_from_past_files_to_regions_and_a_report(terminal, d):
     )
     np.savez("today.npz", ensembles=ensembles)
     terminal("calibrate", "past.npz", "-o", "model.npz")
-    expected = cp4gen.Auto().calibrate(*past).predict(ensembles)
+    expected = (
+        cp4gen.Auto()
+        .calibrate(cp4gen.Cases(*past, labels={"time": np.load("past.npz")["time"]}))
+        .predict(ensembles)
+    )
     terminal("predict", "model.npz", "today.npz", "-o", "regions.json")
     cases = json.loads(Path("regions.json").read_text())["cases"]
     for case, point, hit in zip(cases, observations, expected.contains(observations), strict=True):
@@ -49,7 +53,10 @@ def test_from_past_files_to_regions_and_a_report(terminal, d):
 def test_any_level_works_later(terminal):
     save_cases("past.npz", 100)
     terminal("calibrate", "past.npz", "-o", "model.npz", "--method", "pcp")
-    assert terminal.json("evaluate", "model.npz", "past.npz", "--alpha", 0.5)["covered"] == 51
+    save_cases("later.npz", 1000, seed=1)
+    assert (
+        0.4 < terminal.json("evaluate", "model.npz", "later.npz", "--alpha", 0.5)["coverage"] < 0.6
+    )
     cases = terminal.json("predict", "model.npz", "past.npz", "--alpha", 0.001)["cases"]
     assert (cases[0]["kind"], cases[0]["volume"]) == ("everything", "Infinity")
 
@@ -102,6 +109,7 @@ def test_names_from_the_file_stay_text(terminal):
         cell for row in csv.reader(Path("regions.csv").read_text().splitlines()) for cell in row
     ]
     assert "'@<img src=x>" in cells and not any(cell.startswith(("=", "@")) for cell in cells)
+    save_cases("<b>.npz", 120, seed=1, dim_names=names, group=groups)
     terminal("evaluate", "model.npz", "<b>.npz", "--report", "report.html")
     tags, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.append(tag)
@@ -111,7 +119,7 @@ def test_names_from_the_file_stay_text(terminal):
 
 def test_compare_pools_its_splits(terminal):
     ensembles, observations = save_cases("past.npz", 200)
-    rows = terminal.json("compare", "past.npz", "--splits", 2)["rows"]
+    rows = terminal.json("compare", "past.npz", "--splits", 2, "--split_by", "random")["rows"]
     assert [row["method"] for row in rows] == ["PCP", "CP4Gen", "Auto"]
     hits = []
     for seed in (0, 1):
@@ -119,9 +127,11 @@ def test_compare_pools_its_splits(terminal):
         model = cp4gen.PCP().calibrate(ensembles[past], observations[past])
         hits.append(model.predict(ensembles[new]).contains(observations[new]))
     assert rows[0]["coverage"] == np.mean(hits)
-    assert "times after its calibration" in terminal(
-        "compare", "past.npz", "--split-by", "time", "--splits", 2
-    )
+    (row,) = terminal.json(
+        "compare", "past.npz", "--splits", 1, "--methods", "pcp", "--delay", "10d"
+    )["rows"]
+    later = cp4gen.PCP().calibrate(ensembles[:91], observations[:91]).predict(ensembles[100:])
+    assert row["volume"] == later.volume().mean()
 
 
 def test_cases_without_an_observation_are_counted(terminal):
@@ -132,7 +142,8 @@ def test_cases_without_an_observation_are_counted(terminal):
         terminal.json("calibrate", "past.npz", "-o", "model.npz", "--method", "PCP")["unmatched"]
         == 2
     )
-    terminal("evaluate", "model.npz", "past.npz", "--report", "report.html")
+    np.savez("later.npz", ensembles=ensembles + 1, observations=observations + 1)
+    terminal("evaluate", "model.npz", "later.npz", "--report", "report.html")
     assert "Left out 2 of 50 cases" in Path("report.html").read_text()
 
 
@@ -212,4 +223,5 @@ def test_volumes_beyond_floating_point_are_still_shown(terminal):
     np.savez("past.npz", ensembles=1e-5 * ensembles, observations=1e-5 * observations)
     terminal("calibrate", "past.npz", "-o", "model.npz", "--method", "PCP")
     log_volume = cp4gen.load("model.npz").predict(ensembles[:1]).log_volume()[0]
+    np.savez("past.npz", ensembles=-1e-5 * ensembles, observations=-1e-5 * observations)
     assert f"e{log_volume // np.log(10):.0f}" in terminal("evaluate", "model.npz", "past.npz")

@@ -46,9 +46,10 @@ def test_the_way_it_was_saved_changes_nothing(frame, load, options):
 
 @pytest.mark.parametrize("spelling", ["${:,.0f}", "{:.1f}%", "{:.2f} \N{EURO SIGN}"])
 def test_amounts_with_a_symbol_are_numbers(frame, load, spelling):
-    frame["Size"] = frame["Price"] = 10.0 * np.arange(ROWS)
+    frame["Size"] = 10.0 * np.arange(ROWS)
+    price = frame["Price"] = frame["Size"] + 1000
     spelled = frame["Size"].map(spelling.format)
-    table, clean = load(frame.assign(Size=spelled, Price=spelled)), load(frame)
+    table, clean = load(frame.assign(Size=spelled, Price=price.map(spelling.format))), load(frame)
     pd.testing.assert_frame_equal(features(table), features(clean))
     np.testing.assert_array_equal(table.train.y, clean.train.y)
 
@@ -90,16 +91,18 @@ def test_dates_become_a_trend_and_cycles(frame, load, spelling):
     dates = pd.date_range("2024-01-01", periods=ROWS)  # a Monday, day 19,723
     encoded = features(load(frame.assign(sold=dates.strftime(spelling)))).filter(like="sold")
     assert encoded.shape[1] == 5
-    np.testing.assert_array_equal(encoded["sold:days"], 19723 + ORDER)
-    np.testing.assert_allclose(encoded["sold:week_cos"], np.cos(2 * np.pi * ORDER / 7))
-    np.testing.assert_allclose(encoded["sold:year_sin"], np.sin(2 * np.pi * ORDER / 365.25))
+    days = np.arange(ROWS)
+    np.testing.assert_array_equal(encoded["sold:days"], 19723 + days)
+    np.testing.assert_allclose(encoded["sold:week_cos"], np.cos(2 * np.pi * days / 7))
+    np.testing.assert_allclose(encoded["sold:year_sin"], np.sin(2 * np.pi * days / 365.25))
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%dT%H:%M:%S", "%H:%M"])
 def test_times_add_the_daily_cycle(frame, load, spelling):
     frame["sold"] = pd.date_range("2024-01-01", periods=ROWS, freq="h").strftime(spelling)
     daily = features(load(frame))["sold:day_cos"]
-    np.testing.assert_allclose(daily, np.cos(2 * np.pi * ORDER / 24), atol=1e-12)
+    order = ORDER if spelling == "%H:%M" else np.arange(ROWS)  # Only dates order the rows.
+    np.testing.assert_allclose(daily, np.cos(2 * np.pi * order / 24), atol=1e-12)
 
 
 def test_parquet_keeps_its_types(frame, load, tmp_path):
@@ -148,3 +151,37 @@ def test_tables_with_too_little_in_them_are_refused(frame, load):
         load(frame[["Price", "Rent"]])
     with pytest.raises(ValueError, match=r"only 1 rows are complete \(there are gaps in 'rooms'"):
         load(frame.assign(rooms=[2] + [None] * (ROWS - 1)))
+
+
+def test_dated_rows_are_tested_on_the_latest_whole_dates(frame, load, tmp_path):
+    days = np.random.default_rng(0).integers(0, 30, ROWS)
+    frame["date"] = np.datetime64("2024-01-01") + days
+    table = load(frame.assign(built=np.datetime64("1990-01-01") + days[::-1]))
+    assert table.train.times.max() < table.calibration.times.min()
+    assert table.calibration.times.max() < table.test.times.min()
+    assert abs(len(table.test.y) - 40) < 8
+    assert set(table.test.y[:, 0]) == set(frame["Price"][frame["date"] >= table.test.times.min()])
+    shuffled = load_dataset(tmp_path / "houses.csv", target="Price", split_by="random")
+    assert shuffled.test.times is None
+    with pytest.raises(ValueError, match="`split_by`: 'sold', 'built', 'random'"):
+        load(frame.rename(columns={"date": "sold"}).assign(built=frame["date"]))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda y: np.arange(ROWS) + 1, "numbers the rows"),
+        (lambda y: ORDER, "numbers the rows"),
+        (lambda y: y, "copy of the target 'Price'"),
+        (lambda y: np.round(-np.log(y), 3), "copy of the target 'Price'"),
+        (lambda y: y + 0.05 * np.sin(np.arange(ROWS)), None),
+        (lambda y: (y > 2).astype(int), None),
+    ],
+)
+def test_row_numbers_and_copies_of_the_target_are_left_out(frame, load, make, cause, recwarn):
+    frame["Price"] = np.random.default_rng(0).uniform(1, 3, ROWS)
+    table = load(frame.assign(extra=make(frame["Price"])))
+    assert ("extra" in table.features) == (cause is None)
+    assert [cause in str(w.message) for w in recwarn if "'extra'" in str(w.message)] == [
+        True
+    ] * bool(cause)

@@ -29,14 +29,16 @@ def test_coverage_by_spread_group_and_time():
     hits = spread < 90
     ensembles = spread[:, None, None] * np.array([[-1], [1]])
     cases = cp4gen.Cases(ensembles, groups=np.where(spread < 60, "low", "high"))
-    summary = metrics.conditional_coverage(hits, cases)
+    summary = metrics.CoverageOfParts(hits, cases).conditional()
     assert [fifth.coverage for fifth in summary.by_spread] == [1, 1, 1, 1, 0.5]
     assert summary.worst_fifth == 0.5
     assert {row.group: row.coverage for row in summary.by_group} == {
         "low": 1,
         "high": 0.75,
     }
-    periods = metrics.coverage_by_time(hits, spread // 40)
+    periods = metrics.CoverageOfParts(
+        hits, cp4gen.Cases(ensembles, labels={"time": spread // 40})
+    ).by_time()
     assert [(row.cases, row.covered) for row in periods] == [(40, 40), (40, 40), (20, 10)]
 
 
@@ -95,4 +97,4 @@ def test_splits_keep_dependent_cases_apart(by):
     shared = {"Place": cases.labels["place"], "random": np.arange(120)}.get(by, dates)
     for past, new in splits:
         assert len(past) and len(new) and not np.isin(shared[past], shared[new]).any()
-        assert by != "time" or dates[past].max() < dates[new].min()
+        assert by not in (None, "time") or dates[past].max() < dates[new].min()

@@ -49,7 +49,7 @@ def test_version_1_predictors_still_give_their_calibration_scores(name):
     model = cp4gen.load(FORMATS / f"predictor_v1_{name}.npz")
     scores = model.nonconformity(cp4gen.Cases(**np.load(FORMATS / "cases.npz")))
     assert np.isclose(model.scores_[:, None], scores, rtol=1e-9).any(axis=1).all()
-    assert sorted(model.threshold_) == ["a", "b"] == sorted(model.calibration_.levels)
+    assert sorted(model.threshold_) == ["a", "b"] == sorted(model.calibration_.tracking.levels)
     assert model.calibration_.expected.coordinates == ("rain", "wind")
 
 

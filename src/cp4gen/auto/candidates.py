@@ -32,7 +32,12 @@ def layouts(
 
 
 def learner(
-    layout: TunedFit, ensembles: np.ndarray, observations: np.ndarray, alpha: float, power: float
+    layout: TunedFit,
+    ensembles: np.ndarray,
+    observations: np.ndarray,
+    alpha: float,
+    power: float,
+    worth: float = 1.0,
 ) -> Callable[[np.ndarray], TunedFit]:
     """Split the ensembles once, and return a function that learns a fit from some of their rows."""
     pieces, observations = layout.pieces(ensembles), layout.standardise(observations)
@@ -41,6 +46,6 @@ def learner(
 
     def learn_from(rows: np.ndarray) -> TunedFit:
         chosen = Features(*(array[rows] for array in features))
-        return learn(start, chosen, in_widths[rows], alpha, power)
+        return learn(start, chosen, in_widths[rows], alpha, power, worth)
 
     return learn_from

@@ -1,17 +1,20 @@
-"""Auto's choice among its candidates, and a description of what it learned."""
+"""Auto's choice among its candidates."""
 
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cp4gen.auto.fit import TunedFit, untuned_fit
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
+from cp4gen.conformal.groups import GroupedScores
+from cp4gen.conformal.holdout import folds_of
 from cp4gen.conformal.rank import cases_needed
+from cp4gen.conformal.timeline import clock, effective_size
 from cp4gen.core.cases import Cases
 from cp4gen.geometry.regions import Regions
 from cp4gen.mixtures.fits import BallFit, ClusterFit, common_beta
@@ -45,7 +48,6 @@ _MOST_WORK = 5e7
 _FOLDS, _MOST_COMPARED, _MOST_MEASURED = 3, 600, 120
 # Doubling the ellipsoids must save 2% of the volume.
 _PRICE = 0.03
-_MOST_NAMED, _NOTABLE_RATIO = 6, 1.15
 
 
 def tuning_size(n_cases: int, alpha: float, objective: str = "log_volume") -> int:
@@ -122,7 +124,7 @@ def _fewer_members(cases: Cases, seed: int) -> Cases:
     places = (np.arange(_MOST_MEMBERS) + jitter) / _MOST_MEMBERS
     present = (members[~np.isnan(members).any(axis=1)] for members in cases.ensembles)
     sampled = [members[(places * len(members)).astype(int)] for members in present]
-    return Cases(np.stack(sampled), cases.observed)
+    return replace(cases, ensembles=np.stack(sampled), confidence=None)
 
 
 def _learned_candidates(
@@ -133,8 +135,10 @@ def _learned_candidates(
     arrays = kernel_input(tuning.ensembles), kernel_input(tuning.observed)
     affordable = max(1, int(_MOST_WORK / (len(tuning) * tuning.dimension**3)))
 
+    worth = _worth(tuning)
+
     def candidate(layout: TunedFit) -> _Candidate:
-        learn = learner(layout, *arrays, alpha, goal.learning_power)
+        learn = learner(layout, *arrays, alpha, goal.learning_power, worth)
         return lambda rows: _tilted(learn(rows), goal.tilts)
 
     candidates = []
@@ -143,6 +147,13 @@ def _learned_candidates(
             with _surviving():
                 candidates.append(candidate(layout))
     return candidates
+
+
+def _worth(tuning: Cases) -> float:
+    """Return what a case counts for beside an independent one, by the ranks of the errors."""
+    errors = np.nanmean(tuning.ensembles, axis=1) - tuning.observed
+    ranks = GroupedScores(errors, None).uniform_ranks(errors, None, new=False)
+    return effective_size(ranks, clock(tuning)) / len(tuning)
 
 
 def _tilted(fit: TunedFit, tilts: Sequence[tuple[float, float]]) -> list[Fit]:
@@ -173,7 +184,8 @@ def _measured(
     if len(candidates) == 1 or len(tuning) < _FOLDS:
         return [(0.0, candidate, 0) for candidate in candidates]
     rows = _even_rows(len(tuning), _MOST_COMPARED)
-    folds = [rows[fold::_FOLDS] for fold in range(_FOLDS)]
+    folds = [rows[fold] for fold in folds_of(tuning[rows], _FOLDS)]
+    worth = _worth(tuning)
     ranking: list[tuple[float, _Candidate, int]] = []
     errors = []
     for learn in candidates:
@@ -181,7 +193,7 @@ def _measured(
             learned = [learn(np.setdiff1d(rows, fold)) for fold in folds]
             for variant, fits in enumerate(zip(*learned, strict=True)):
                 mixture, scores = _out_of_fold(fits, [tuning[fold] for fold in folds])
-                size, error, count = _size(mixture, scores, alpha, goal.choosing_power)
+                size, error, count = _size(mixture, scores, alpha, goal.choosing_power, worth)
                 errors.append(error)
                 if isinstance(fits[0], TunedFit) and fits[0].k > 1:
                     # One of many noisy figures is low by luck, so each must win by a margin.
@@ -203,13 +215,13 @@ def _out_of_fold(fits: Sequence[Fit], folds: list[Cases]) -> tuple[Mixture, np.n
 
 
 def _size(
-    mixture: Mixture, scores: np.ndarray, alpha: float, power: float
+    mixture: Mixture, scores: np.ndarray, alpha: float, power: float, worth: float
 ) -> tuple[float, float, float]:
     """Return the log of the sets' power-mean volume, its standard error, and their complexity."""
     if not np.isfinite(scores).all():
         raise ValueError("some scores are not finite")
     # Thresholds about a standard error below and above the quantile, each a mean over ranks.
-    steps = math.sqrt(alpha * (1 - alpha) / len(scores)) * np.linspace(0.2, 1.8, 5)
+    steps = math.sqrt(alpha * (1 - alpha) / (worth * len(scores))) * np.linspace(0.2, 1.8, 5)
     sizes = []
     for levels in 1 - alpha - steps, 1 - alpha + steps:
         threshold = np.quantile(scores, levels.clip(0, 1)).mean()
@@ -218,84 +230,3 @@ def _size(
         sizes.append(max(size, -1e6))  # Sets that are all points have no log-volume.
     low, high = sizes
     return (low + high) / 2, (high - low) / 2, max(float(regions.complexity.mean()), 1.0)
-
-
-def is_tuned(fit: Fit) -> bool:
-    return not isinstance(fit, TunedFit) or fit.floor > 0
-
-
-def describe(fit: Fit, tuning: Cases) -> dict[str, Any]:
-    """Return what tuning found, as plain numbers and a `summary` in words.
-
-    `bias` is the mean of ensemble mean - observation for each coordinate, in the data's units.
-    `too_narrow` is the ratio of the remaining error to what the ensemble's own spread predicts:
-    near 1 for a reliable ensemble, and None where the members never differ.
-    """
-    tuned = is_tuned(fit)
-    facts: dict[str, Any] = {"tuned": tuned, "tuning_cases": len(tuning), "k": fit.k}
-    if not tuned:
-        cause = (
-            "No candidate could be fitted" if len(tuning) else "There were too few cases to tune on"
-        )
-        summary = (
-            f"{cause}, so nothing was learned. "
-            "Each set is one ellipsoid on the ensemble's own mean and covariance."
-        )
-        return facts | {"bias": None, "too_narrow": None, "components": 1.0, "summary": summary}
-    names = tuning.coordinates or [f"coordinate {j}" for j in range(tuning.dimension)]
-    bias, too_narrow = _bias_and_narrowness(tuning)
-    offsets = fit_mixtures(fit, _evenly(tuning, _MOST_MEASURED)).offsets
-    components = float(np.isfinite(offsets).sum(axis=1).mean())
-    sentences = [f"Tuned on {len(tuning):,} cases."]
-    sentences += list(map(_coordinate_in_words, names[:_MOST_NAMED], bias, too_narrow))
-    if len(names) > _MOST_NAMED:
-        sentences.append(f"The other {len(names) - _MOST_NAMED} coordinates are not listed here.")
-    sentences.append(_sets_in_words(fit, components))
-    return facts | {
-        "bias": bias,
-        "too_narrow": too_narrow,
-        "components": components,
-        "summary": " ".join(sentences),
-    }
-
-
-def _bias_and_narrowness(tuning: Cases) -> tuple[list[float], list[float | None]]:
-    from cp4gen.auto.pieces import split_ensembles
-
-    errors, expected = np.empty((2, len(tuning), tuning.dimension))
-    for block in tuning.blocks():
-        ensembles = kernel_input(tuning.ensembles[block])
-        pieces = split_ensembles(ensembles, 1, 0.0, 0)
-        members = np.isfinite(ensembles).all(axis=2).sum(axis=1, keepdims=True)
-        errors[block] = pieces.mean - tuning.observed[block]
-        # One more draw differs from the mean of m by sqrt((m + 1) / (m - 1)) of their spread.
-        expected[block] = pieces.spread * np.sqrt((members + 1) / np.maximum(members - 1, 1))
-    pairs = zip(errors.std(axis=0), np.sqrt((expected**2).mean(axis=0)), strict=True)
-    ratios = [float(error / spread) if spread else None for error, spread in pairs]
-    return errors.mean(axis=0).tolist(), ratios
-
-
-def _coordinate_in_words(name: str, bias: float, too_narrow: float | None) -> str:
-    level = f"ran {abs(bias):.3g} too {'high' if bias > 0 else 'low'}" if bias else "had no bias"
-    if too_narrow is None:
-        spread = "had no spread"
-    elif too_narrow == 0:
-        spread = "needed no spread"
-    elif too_narrow > _NOTABLE_RATIO:
-        spread = f"was {too_narrow:.1f} times too narrow"
-    elif too_narrow < 1 / _NOTABLE_RATIO:
-        spread = f"was {1 / too_narrow:.1f} times too wide"
-    else:
-        spread = "had about the right spread"
-    return f"In {name} the ensemble {level} and {spread}."
-
-
-def _sets_in_words(fit: Fit, components: float) -> str:
-    if isinstance(fit, BallFit):
-        return f"Plain PCP did best: each set is K = {fit.k} equal balls."
-    if isinstance(fit, ClusterFit):
-        return f"Plain CP4Gen did best, with K = {fit.k}."
-    if fit.k == 1:
-        return "Each set is one ellipsoid (K = 1)."
-    average = f", {components:.1f} on average" if components < fit.k - 0.05 else ""
-    return f"Each set is a union of at most K = {fit.k} ellipsoids{average}."

@@ -34,9 +34,9 @@ _MOST_STEPS, _MOST_WORK, _TOLERANCE = 60, 3e9, 1e-4
 _GIANT_QUANTILE, _GIANT_VOLUME, _GIANT_WIDTH = 0.85, 100, 8
 
 
-def _rank_weights(n: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return two sets of weights for n sorted scores: a bump at the 1 - alpha quantile, a ramp."""
-    edges = np.linspace(0, 1, n + 1)
+def _rank_weights(rows: int, n: float, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return two sets of weights for sorted scores: a bump at the 1 - alpha quantile, a ramp."""
+    edges = np.linspace(0, 1, rows + 1)
     sharpness = max(2 * math.sqrt(n), 1 / min(alpha, 1 - alpha))
     bump = np.diff(betainc((1 - alpha) * sharpness, alpha * sharpness, edges))
     tail = _TAIL * np.diff(edges ** (1 + 1 / alpha))
@@ -46,7 +46,7 @@ def _rank_weights(n: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
 class Loss:
     """The loss and its gradient, as a function of steps from the start in prior deviations.
 
-    `observations` are in widths, like the features.
+    `observations` are in widths, like the features. A case is `worth` so many independent ones.
     """
 
     def __init__(
@@ -56,11 +56,13 @@ class Loss:
         observations: np.ndarray,
         alpha: float,
         power: float,
+        worth: float = 1.0,
     ) -> None:
-        n, d = observations.shape
+        rows, d = observations.shape
+        n = self.n = max(rows * worth, 1)
         self.start, self.features, self.power = start, features, power
         self.observations = observations
-        self.weights = _rank_weights(n, alpha)
+        self.weights = _rank_weights(rows, n, alpha)
         self.scale_steps = _SCALE_STEPS.copy()
         # The level drifts with seasons and climate, so its prior does not fade as cases grow.
         self.scale_steps[-1] = (_SCALE_STEPS[-1] ** -2 + 2 * n * d) ** -0.5
@@ -117,7 +119,7 @@ class Loss:
         return *results, scale
 
     def __call__(self, steps: np.ndarray) -> tuple[float, np.ndarray]:
-        fit, (n, d) = self.fit(steps), self.observations.shape
+        fit, n, d = self.fit(steps), self.n, self.observations.shape[1]
         distances, pulls, volumes, precisions, scale = self.measure(fit)
         log_threshold, by_distance = self._log_threshold(distances[0] + _NEAR_ZERO)
         relative = np.exp(self.power * (volumes[0] - volumes[0].max()))
@@ -144,7 +146,7 @@ class Loss:
         # Rounded, so that distances that tie have the same order in any units.
         ranks = np.argsort(np.argsort(distances.astype(np.float32), kind="stable"))
         bump, ramp = self.weights[0][ranks], self.weights[1][ranks]
-        lean = _EVEN_CASES / (_EVEN_CASES + len(distances))
+        lean = _EVEN_CASES / (_EVEN_CASES + self.n)
         sharp = bump @ np.log(distances)
         padding = _PADDING * np.exp(sharp)
         by_padded = lean * ramp / (distances + padding)
@@ -184,11 +186,16 @@ class Loss:
 
 
 def learn(
-    start: TunedFit, features: Features, observations: np.ndarray, alpha: float, power: float
+    start: TunedFit,
+    features: Features,
+    observations: np.ndarray,
+    alpha: float,
+    power: float,
+    worth: float,
 ) -> TunedFit:
     """Return the fit of least loss, scaled so that a Gaussian's threshold would cover 1 - alpha."""
     n, d = observations.shape
-    loss = Loss(start, features, observations, alpha, power)
+    loss = Loss(start, features, observations, alpha, power, worth)
     steps = np.zeros(loss.size)
     if most := min(_MOST_STEPS, int(_MOST_WORK / (n * d**3))):
         options: Any = {"maxiter": most, "maxfun": 2 * most, "ftol": _TOLERANCE}

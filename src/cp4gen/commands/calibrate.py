@@ -2,7 +2,9 @@
 
 import argparse
 from dataclasses import replace
+from typing import Any
 
+from cp4gen import Predictor
 from cp4gen.commands.console import note, print_json
 from cp4gen.commands.methods import (
     add_alpha_argument,
@@ -16,18 +18,26 @@ from cp4gen.core.cases import coordinate_names
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser)
     parser.add_argument("-o", "--output", required=True, help="where to save the predictor")
+    add_predictor_arguments(parser)
+
+
+def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
     add_alpha_argument(parser)
     add_method_arguments(parser)
     parser.add_argument("--seed", type=int, default=0, help="of the tuning share and K-means")
+
+
+def keep_reading(model: Predictor, reading: dict[str, Any]) -> None:
+    """Have the predictor remember how its files were read, for later ones."""
+    expected = replace(model.calibration_.expected, reading=reading)
+    model.calibration_ = replace(model.calibration_, expected=expected)
 
 
 def run(args: argparse.Namespace) -> None:
     model = predictor_from(args)
     cases, reading = read_cases(args, args.output)
     calibration = model.calibrate(cases).calibration_
-    model.calibration_ = replace(
-        calibration, expected=replace(calibration.expected, reading=reading)
-    )
+    keep_reading(model, reading)
     model.save(args.output)
     summary = {
         **{"method": model.name, "alpha": model.alpha, "k": model.k_},

@@ -4,6 +4,7 @@ import argparse
 
 from cp4gen import METHODS
 from cp4gen.commands.console import one_of, print_json, print_table, show_progress
+from cp4gen.commands.evaluate import add_delay_argument
 from cp4gen.commands.lines import measures_line
 from cp4gen.commands.methods import (
     add_alpha_argument,
@@ -27,14 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split_by",
         metavar="NAME",
         help="time: test on later cases; a label: keep its cases together; or random "
-        "(default: random, with the cases of one time together)",
+        "(default: time if the cases are dated, else random)",
     )
+    add_delay_argument(parser)
     add("--seed", type=int, default=0, help="of the splits and the tuning share")
 
 
 def run(args: argparse.Namespace) -> None:
     cases, _ = read_cases(args)
-    splits, how = split_cases(cases, args.split_by, args.splits, args.seed)
+    splits, how = split_cases(cases, args.split_by, args.splits, args.seed, args.delay)
     methods = args.methods or methods_for(cases)
     rows: list[Comparison] = []
     with show_progress() as progress:

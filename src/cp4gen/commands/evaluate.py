@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from cp4gen import Predictor
 from cp4gen.commands.console import note, print_json, print_table, with_flags
 from cp4gen.commands.lines import measures_line
 from cp4gen.commands.methods import (
@@ -10,8 +11,9 @@ from cp4gen.commands.methods import (
     saved_predictor,
 )
 from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import coordinate_names
-from cp4gen.metrics import assess
+from cp4gen.metrics import Assessment, assess
 from cp4gen.reports.gallery import gallery
 from cp4gen.reports.page import alerts, write_report
 
@@ -19,22 +21,53 @@ from cp4gen.reports.page import alerts, write_report
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saved_predictor_arguments(parser)
     add_file_arguments(parser)
+    parser.add_argument("--online", action="store_true", help="follow drift, in time order")
+    add_outcome_arguments(parser, saved="with --online: save the predictor at its running level")
+
+
+def add_outcome_arguments(parser: argparse.ArgumentParser, saved: str) -> None:
+    add_delay_argument(parser)
     add = parser.add_argument
+    add("--step", type=float, help="of the running level (default: by the cases and the delay)")
     add("--report", metavar="HTML", help="write a page of charts")
-    add("--online", action="store_true", help="follow drift, case by case in time order")
-    add("-o", "--output", help="with --online: save the predictor at its running level")
+    add("-o", "--output", help=saved)
+
+
+def add_delay_argument(parser: argparse.ArgumentParser) -> None:
+    text = (
+        "how long after its start an observation arrives, such as 14d (default: when it is valid)"
+    )
+    parser.add_argument("--delay", help=text)
+
+
+def check_report_path(path: str | None) -> None:
+    if path and Path(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the report is a web page, so end its name in .html, not {path}")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.output and not args.online:
         raise ValueError("-o saves the predictor that --online updates; the page is --report")
-    if args.report and Path(args.report).suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"the report is a web page, so end its name in .html, not {args.report}")
+    check_report_path(args.report)
     model = saved_predictor(args)
     cases, _ = read_cases(args, args.report, args.output, expected=model.calibration_.expected)
-    summary, cases, regions, volumes = assess(model, cases, args.online)
+    assessment = assess(model, cases, args.online, args.delay, args.step)
+    show_outcome(args, model, assessment, ", online" * args.online)
+
+
+def show_outcome(
+    args: argparse.Namespace, model: Predictor, assessment: Assessment, how: str
+) -> None:
+    """Save the predictor and the report where they are asked for, and print the figures."""
+    summary, cases, regions, volumes = assessment
+    if args.output:
+        model.save(args.output)
+        note(f"saved {args.output}")
+    is_timed = cases.known is not None or model.calibration_.tracking.delay is not None
+    if summary.online and not is_timed and clock(cases) is not None:
+        note("Each observation was taken to arrive before the next date; --delay says otherwise.")
     title = f"{model.name} sets for {100 * (1 - model.alpha):g}% coverage"
-    title += f"{', online' * args.online}: {len(cases):,} cases of {Path(args.files[0]).name}"
+    title += f"{how}: {len(cases):,} cases of {Path(args.files[0]).name}"
     title += f" and {len(args.files) - 1} more" * (len(args.files) > 1)
     warnings = list(map(with_flags, alerts(summary)))
     if args.report:
@@ -43,9 +76,6 @@ def run(args: argparse.Namespace) -> None:
         names = coordinate_names(cases)
         write_report(args.report, title, remarks, warnings, summary, volumes, names, picture)
         note(f"saved {args.report}")
-    if args.output:
-        model.save(args.output)
-        note(f"saved {args.output}")
     if args.json:
         print_json(summary)
     else:

@@ -2,6 +2,9 @@
 
 import argparse
 import sys
+from typing import Any
+
+import numpy as np
 
 from cp4gen.commands.console import note, print_table
 from cp4gen.commands.methods import (
@@ -27,7 +30,11 @@ def run(args: argparse.Namespace) -> None:
     model = saved_predictor(args)
     cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
     regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)
-    about = {"method": model.name, "alpha": model.alpha}
+    about: dict[str, Any] = {"method": model.name, "alpha": model.alpha}
+    if (levels := np.unique(model.levels(cases)).tolist()) != [model.alpha]:
+        about["running_levels"] = levels
+    if everything := int(regions.is_everything.sum()):
+        note(f"warning: {everything:,} of the sets are the whole space")
     if args.output:
         write_regions(args.output, regions, **about)
         note(f"saved {counted(len(regions), 'region')} in {args.output}")

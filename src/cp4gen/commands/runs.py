@@ -32,6 +32,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, many: bool = False) -> N
         help=f"a file of ensembles, a table with --target, or one of {', '.join(DATASETS)}",
     )
     add("--target", nargs="+", help="the columns to predict, in a table of your own")
+    text = "for your own data: time, a column or label, or random (default: time, if it is dated)"
+    add("--split_by", metavar="NAME", help=text)
     text = f"members used (default {DEFAULT_MEMBERS}, or all of a file's)"
     add("--n_ens", type=int, **several, help=text)
     text = "of the generator, the tuning share and K-means (default 0)"

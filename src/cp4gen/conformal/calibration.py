@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cp4gen.conformal.groups import GroupedScores
+from cp4gen.conformal.tracking import Tracking
 from cp4gen.core.cases import Cases
 from cp4gen.files.predictors import Sections
 from cp4gen.reading.expected import Expected
@@ -20,7 +21,9 @@ class NotCalibratedError(ValueError, AttributeError):
 class Calibration:
     """A fit, its scores on the calibration cases, and what those cases looked like.
 
-    `levels` holds each group's running level, once `update` has moved it from alpha.
+    `keys` recognise the cases that tuned or calibrated it. If they were dated, `effective_cases`
+    is how many independent cases the scores are worth, and `spacing` the usual time between dates.
+    Files of version 1 have none of these.
     """
 
     fit: Any
@@ -29,7 +32,10 @@ class Calibration:
     tuning_cases: int
     expected: Expected
     learned: dict[str, Any] = field(default_factory=dict)
-    levels: dict[str, float] = field(default_factory=dict)
+    keys: np.ndarray | None = None
+    effective_cases: float | None = None
+    spacing: float | None = None
+    tracking: Tracking = field(default_factory=Tracking)
 
     @cached_property
     def by_group(self) -> GroupedScores:
@@ -47,10 +53,24 @@ class Calibration:
 
     def sections(self) -> Sections:
         """Return all but the fit, as a file holds it."""
-        names = ("scores", "groups", "tuning_cases", "learned", "levels")
+        names = (
+            "scores",
+            "groups",
+            "tuning_cases",
+            "learned",
+            "keys",
+            "effective_cases",
+            "spacing",
+        )
         state = {name: getattr(self, name) for name in names}
-        return {"calibration": state, "expected": self.expected.stored()}
+        return {
+            "calibration": state,
+            "expected": self.expected.stored(),
+            "tracking": vars(self.tracking),
+        }
 
     @classmethod
     def from_sections(cls, fit: Any, sections: Sections) -> "Calibration":
-        return cls(fit, expected=Expected.restored(sections["expected"]), **sections["calibration"])
+        expected = Expected.restored(sections["expected"])
+        tracking = Tracking.restored(**sections["tracking"])
+        return cls(fit, expected=expected, tracking=tracking, **sections["calibration"])

@@ -1,18 +1,20 @@
 """Calibration scores by group: each group has its own threshold, and so its own guarantee."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 
-from cp4gen.conformal.rank import cases_needed, running_rank, score_at_rank
+from cp4gen.conformal.rank import cases_needed, running_threshold
 
 # The name of the single group that holds every case when none are given.
 ALL_CASES = ""
 _MOST_GROUPS_NAMED = 10
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
-def by_group(groups: np.ndarray | None, n: int) -> Iterator[tuple[str, np.ndarray]]:
+def by_group(groups: np.ndarray | None, n: int) -> Iterator[tuple[Any, np.ndarray]]:
     """Yield each group's name and the indices of its cases, in their order."""
     if groups is None:
         yield ALL_CASES, np.arange(n)
@@ -23,38 +25,58 @@ def by_group(groups: np.ndarray | None, n: int) -> Iterator[tuple[str, np.ndarra
 
 
 class GroupedScores:
-    """The sorted calibration scores of each group. A group never seen has none."""
+    """The sorted calibration scores of each group. A group never seen has none.
+
+    Scores are (cases,), or (cases, p) with a threshold for each column. NaN marks one that is
+    missing, and results have the same trailing shape.
+    """
 
     def __init__(self, scores: np.ndarray, groups: np.ndarray | None) -> None:
-        self.grouped = groups is not None
-        self.sorted = {name: np.sort(scores[rows]) for name, rows in by_group(groups, len(scores))}
+        self.grouped, self.shape = groups is not None, scores.shape[1:]
+        each = by_group(groups, len(scores))
+        self.sorted = {name: np.sort(scores[rows], axis=0) for name, rows in each}
+        self._counts = {name: (~np.isnan(own)).sum(axis=0) for name, own in self.sorted.items()}
 
     def of(self, group: str) -> np.ndarray:
-        return self.sorted.get(group, np.empty(0))
+        return self.sorted.get(group, np.empty((0, *self.shape)))
 
-    def threshold(self, group: str, level: float) -> float:
-        """Apply the rank rule: at a level <= 0 the set is everything, and at >= 1 it is empty."""
-        scores = self.of(group)
-        return score_at_rank(scores, running_rank(len(scores), level))
+    def threshold(
+        self, group: str, alpha: float, level: float | None = None, span: float = 1.0
+    ) -> Any:
+        """Apply the rank rule at alpha, or at a running level that has moved away from it."""
+        scores, level = self.of(group), alpha if level is None else level
+        counts = self._counts.get(group, np.zeros(self.shape, dtype=int))
+        if not self.shape:
+            return float(running_threshold(scores[: int(counts)], alpha, level, span))
+        thresholds = np.empty(self.shape)
+        for count in np.unique(counts).tolist():
+            columns = counts == count
+            thresholds[columns] = running_threshold(scores[:count, columns], alpha, level, span)
+        return thresholds
 
     def thresholds(
-        self, groups: np.ndarray | None, n: int, alpha: float, levels: Mapping[str, float]
+        self,
+        groups: np.ndarray | None,
+        n: int,
+        alpha: float,
+        levels: np.ndarray | None = None,
+        span: float = 1.0,
     ) -> np.ndarray:
-        """Return each case's threshold, at its group's entry in `levels` or else at alpha."""
-        thresholds, seen = np.empty(n), []
+        """Return each case's threshold, at alpha or at its own running level."""
+        thresholds, seen = np.empty((n, *self.shape)), []
         for name, rows in by_group(groups, n):
-            thresholds[rows] = self.threshold(name, levels.get(name, alpha))
+            for level, own in by_group(None if levels is None else levels[rows], len(rows)):
+                thresholds[rows[own]] = self.threshold(
+                    name, alpha, None if levels is None else level, span
+                )
             seen.append(name)
         self.warn_if_too_few(seen, alpha)
         return thresholds
 
     def p_values(self, scores: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """Return (1 + the calibration scores at least as large) / (1 + all of them)."""
-        p_values = np.empty(len(scores))
-        for name, rows in by_group(groups, len(scores)):
-            known = self.of(name)
-            p_values[rows] = (1 + len(known) - known.searchsorted(scores[rows])) / (1 + len(known))
-        return p_values
+        below, _, count = self._places(scores, groups)
+        return (1 + count - below) / (1 + count)
 
     def uniform_ranks(
         self, scores: np.ndarray, groups: np.ndarray | None, *, new: bool
@@ -63,24 +85,30 @@ class GroupedScores:
 
         They are uniform for the calibration scores themselves, and for `new` exchangeable ones.
         """
-        ranks = np.random.default_rng([0, new]).random(len(scores))
+        below, through, count = self._places(scores, groups)
+        draws = np.random.default_rng([0, new]).random(scores.shape)
+        return (below + draws * (through - below + new)) / (count + new)
+
+    def _places(self, scores: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+        """For each score, how many of its group's are smaller, are no larger, and there are."""
+        places = np.empty((3, *scores.shape))
         for name, rows in by_group(groups, len(scores)):
-            known = self.of(name)
-            below, through = (
-                known.searchsorted(scores[rows]),
-                known.searchsorted(scores[rows], "right"),
-            )
-            ranks[rows] = (below + ranks[rows] * (through - below + new)) / (len(known) + new)
-        return ranks
+            for column in np.ndindex(self.shape):
+                known, at = self.of(name)[(slice(None), *column)], (rows, *column)
+                places[0][at], places[1][at] = (known.searchsorted(scores[at], s) for s in _SIDES)
+                places[2][at] = (~np.isnan(known)).sum()
+        places[:, np.isnan(scores)] = np.nan
+        return places
 
     def warn_if_too_few(self, groups: list[str], alpha: float) -> None:
         needed = cases_needed(alpha)
-        few = [name for name in groups if len(self.of(name)) < needed]
+        counts = {name: int(np.min(self._counts.get(name, 0))) for name in groups}
+        few = [name for name in groups if counts[name] < needed]
         if not few:
             return
-        outcome = f"and there are {len(self.of(ALL_CASES))}, so the set is everything"
+        outcome = f"and there are {counts[few[0]]}, so the set is everything"
         if self.grouped:
-            named = [f"{name!r} ({len(self.of(name)) or 'unseen'})" for name in few]
+            named = [f"{name!r} ({counts[name] or 'unseen'})" for name in few]
             if len(named) > _MOST_GROUPS_NAMED:
                 named[_MOST_GROUPS_NAMED:] = [f"and {len(named) - _MOST_GROUPS_NAMED} more"]
             outcome = f"in a group, so the set is everything for {', '.join(named)}"

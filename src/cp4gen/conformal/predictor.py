@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
@@ -12,11 +13,13 @@ import numpy as np
 
 from cp4gen.conformal.calibration import Calibration, NotCalibratedError
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
-from cp4gen.conformal.groups import ALL_CASES
-from cp4gen.conformal.holdout import holdout_mask, holdout_size
-from cp4gen.conformal.online import DEFAULT_STEP, follow_levels
+from cp4gen.conformal.groups import ALL_CASES, GroupedScores
+from cp4gen.conformal.holdout import holdout_mask, holdout_size, tuning_cases
 from cp4gen.conformal.rank import check_alpha, conformal_rank, score_at_rank
+from cp4gen.conformal.reuse import are_reused, case_keys
 from cp4gen.conformal.stored import write_model
+from cp4gen.conformal.timeline import arrivals, clock, delay_on_clock, effective_size, spacing_of
+from cp4gen.conformal.tracking import CASE_STEP, Tracking, date_step
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.sets import Sets
@@ -95,7 +98,8 @@ class Predictor(ABC):
         Parameters
         ----------
         ensembles : array (cases, members, d), or labelled data, or Cases
-            Past ensembles; a NaN marks a missing member.
+            Past ensembles; a NaN marks a missing member. If they are dated, blocks of whole dates
+            are held out.
         observations : array (cases, d)
             What then happened; `Cases` carry their own.
 
@@ -105,7 +109,7 @@ class Predictor(ABC):
         """
         cases = as_cases(ensembles, observations, **layout)
         held_out = self.holdout(cases)
-        tuning = cases[held_out]
+        tuning = self.tuning_cases(cases, held_out)
         fits = list(self.candidates(tuning))
         if len(fits) != 1 and not (fits and len(tuning)):
             raise ValueError(
@@ -118,8 +122,11 @@ class Predictor(ABC):
             return log_mean(sets.log_volume(tolerance=TUNING_TOLERANCE))
 
         chosen = choose([fit.k for fit in fits], log_size)
-        self.calibration_ = self.with_fit(fits[chosen], cases, held_out).calibration_
-        self.calibration_ = replace(self.calibration_, learned=self.learned(fits[chosen], tuning))
+        self.calibration_ = replace(
+            self.with_fit(fits[chosen], cases, held_out).calibration_,
+            learned=self.learned(fits[chosen], tuning),
+            keys=case_keys(cases),
+        )
         self.tuning_ = Tuning(held_out, fits, chosen)
         scores = self.calibration_.by_group
         scores.warn_if_too_few(list(scores.sorted), self.alpha)
@@ -137,20 +144,17 @@ class Predictor(ABC):
         ensembles : array (cases, members, d), or labelled data, or Cases
             New ensembles, like those of the calibration.
         alpha : float or list of floats, optional
-            Another level, with no new calibration.
+            Another level, with no new calibration. After `update`, the predictor's own alpha
+            stands for its running level, whether it is given here or not.
 
         Returns
         -------
         Sets, or a list of them for a list of levels.
         """
         cases = self._new_cases(ensembles, None, layout)
-        calibration = self.calibration_
-        groups, running = calibration.groups_of(cases), calibration.levels if alpha is None else {}
-        thresholds = [
-            calibration.by_group.thresholds(groups, len(cases), check_alpha(level), running)
-            for level in np.ravel(self.alpha if alpha is None else alpha).tolist()
-        ]
-        family = self.family(calibration.fit, cases)
+        levels = np.ravel(self.alpha if alpha is None else alpha).tolist()
+        thresholds = [self.thresholds(cases, level) for level in levels]
+        family = self.family(self.calibration_.fit, cases)
         sets = [family.sets(at) for at in thresholds]
         return sets if np.ndim(alpha) else sets[0]
 
@@ -167,31 +171,92 @@ class Predictor(ABC):
         return calibration.by_group.p_values(self.scores(calibration.fit, cases), groups)
 
     def track(
-        self, ensembles: Any, observations: Any = None, *, step: float = DEFAULT_STEP, **layout: Any
+        self,
+        ensembles: Any,
+        observations: Any = None,
+        *,
+        delay: Any = None,
+        step: float | None = None,
+        **layout: Any,
     ) -> Any:
         """Do as `update`, and return the set that each case got before its observation came."""
-        cases = self._new_cases(ensembles, observations, layout)
-        calibration = self.calibration_
+        cases, alpha = self._new_cases(ensembles, observations, layout), check_alpha(self.alpha)
+        calibration, starts = self.calibration_, clock(cases)
+        tracking, groups = calibration.tracking, calibration.groups_of(cases)
+        if delay is not None:
+            tracking = replace(tracking, delay=delay_on_clock(delay, cases))
+        if step is None:
+            step = (
+                tracking.step
+                if starts is not None and tracking.step
+                else self._step(cases, tracking)
+            )
+        if not 0 < step < 1:
+            raise ValueError(f"`step` must be strictly between 0 and 1, not {step}")
+        tracking = replace(tracking, step=step)
         family = self.family(calibration.fit, cases)
-        thresholds, levels = follow_levels(
-            calibration.by_group,
-            family.scores(cases.observed),
-            calibration.groups_of(cases),
-            calibration.levels,
-            check_alpha(self.alpha),
-            step,
-        )
-        self.calibration_ = replace(calibration, levels=levels)
+        scores = family.scores(cases.observed)
+        thresholds, counted = np.empty(scores.shape), ~np.isnan(scores)
+        if starts is not None:
+            counted[are_reused(cases, calibration.keys)] = False
+
+        def judge(group: str, level: float, rows: np.ndarray) -> float | None:
+            thresholds[rows] = calibration.by_group.threshold(group, alpha, level, tracking.span)
+            missed = (scores[rows] > thresholds[rows])[counted[rows]]
+            return float(missed.mean()) if missed.size else None
+
+        if starts is None:
+            tracking = tracking.follow_cases(judge, alpha, step, groups, len(cases))
+        else:
+            known = arrivals(cases, starts, tracking.delay)
+            tracking = tracking.follow_dates(judge, alpha, step, groups, starts, known)
+        self.calibration_ = replace(calibration, tracking=tracking)
         return family.sets(thresholds)
 
     def update(self: _Self, ensembles: Any, observations: Any = None, **options: Any) -> _Self:
-        """Follow drift: for each case in time order, level += step * (alpha - missed).
+        """Follow drift: level += step * (alpha - the share missed), once for each new date.
 
         `predict` then uses the running level. That promises coverage in the long run, whatever
-        the drift, in place of the finite-sample guarantee.
+        the drift, in place of the finite-sample guarantee. Undated cases move it one by one.
+
+        Parameters
+        ----------
+        ensembles, observations
+            Cases that have been observed since the calibration, as `calibrate` takes them.
+        delay : duration such as "14d", optional
+            How long after its start a case's observation arrives; no earlier start uses it. It is
+            remembered. By default that is the valid time, or else before the next date.
+        step : float, optional
+            By default 0.005 for an undated case. For a date it is 0.02 times the root of its number
+            of cases, but at most 0.5 / (1 + the dates that pass before an observation arrives).
+
+        Returns
+        -------
+        The predictor itself.
         """
         self.track(ensembles, observations, **options)
         return self
+
+    def levels(self, cases: Cases) -> np.ndarray:
+        """Return the running level at each case's start: alpha, until `update` has moved it."""
+        calibration = self.calibration_
+        groups = calibration.groups_of(cases)
+        return calibration.tracking.levels_at(self.alpha, groups, clock(cases), len(cases))
+
+    def thresholds(self, cases: Cases, alpha: float) -> np.ndarray:
+        """Return each case's threshold, and log it if that is not simply alpha's."""
+        calibration, levels = self.calibration_, None
+        if calibration.tracking.levels or calibration.tracking.moves:
+            used = f"alpha = {alpha:g} as it is, and not the running level of {self.alpha:g}"
+            if round(check_alpha(alpha) - self.alpha, 12) == 0 and len(cases):
+                levels = self.levels(cases)
+                ends = " to ".join(dict.fromkeys(f"{x:.4g}" for x in (levels.min(), levels.max())))
+                used = f"the running level {ends} for alpha = {alpha:g}"
+            logging.getLogger("cp4gen").info("using %s", used)
+        groups = calibration.groups_of(cases)
+        return calibration.by_group.thresholds(
+            groups, len(cases), check_alpha(alpha), levels, calibration.tracking.span
+        )
 
     @property
     def calibration_(self) -> Calibration:
@@ -205,11 +270,14 @@ class Predictor(ABC):
         vars(self)["calibration_"] = calibration
 
     @property
-    def threshold_(self) -> float | dict[str, float]:
+    def threshold_(self) -> Any:
         """The threshold that `predict` uses, or a dict of each group's."""
-        scores, levels = self.calibration_.by_group, self.calibration_.levels
+        scores, tracking = self.calibration_.by_group, self.calibration_.tracking
         each = {
-            name: scores.threshold(name, levels.get(name, self.alpha)) for name in scores.sorted
+            name: scores.threshold(
+                name, self.alpha, tracking.level(name, self.alpha), tracking.span
+            )
+            for name in scores.sorted
         }
         return each if scores.grouped else each[ALL_CASES]
 
@@ -238,7 +306,9 @@ class Predictor(ABC):
         if parameters.keys() - {"alpha"}:
             vars(self).pop("calibration_", None)
         elif parameters.get("alpha", self.alpha) != self.alpha and hasattr(self, "calibration_"):
-            self.calibration_ = replace(self.calibration_, levels={})
+            self.calibration_ = replace(
+                self.calibration_, tracking=Tracking(delay=self.calibration_.tracking.delay)
+            )
         vars(self).update(parameters)
         return self
 
@@ -278,6 +348,10 @@ class Predictor(ABC):
         seed = check_whole("seed", getattr(self, "seed", 0), least=0)
         return holdout_mask(cases, self.tuning_size(len(cases)), self.alpha, seed)
 
+    def tuning_cases(self, cases: Cases, held_out: np.ndarray) -> Cases:
+        """Return the held-out cases that `candidates` is given."""
+        return tuning_cases(cases, held_out, self.tuning_size(len(cases)))
+
     def tuning_sets(self, fit: Any, tuning: Cases) -> Sets:
         """Return the tuning cases' sets at their own threshold, at most their largest score."""
         family, n = self.family(fit, tuning), len(tuning)
@@ -287,15 +361,32 @@ class Predictor(ABC):
 
     def with_fit(self: _Self, fit: Any, cases: Cases, held_out: np.ndarray) -> _Self:
         """Return a copy that is calibrated with this fit, on the cases that are not held out."""
-        model = copy(self)
+        model, scores, starts = copy(self), self.scores(fit, cases)[~held_out], clock(cases)
+        effective = None
+        if starts is not None:  # Of ranks, since a few scores may be huge.
+            ranks = GroupedScores(scores, None).p_values(scores, None)
+            effective = effective_size(ranks, starts[~held_out])
         model.calibration_ = Calibration(
             fit=fit,
-            scores=self.scores(fit, cases)[~held_out],
+            scores=scores,
             groups=None if cases.groups is None else cases.groups[~held_out],
             tuning_cases=int(held_out.sum()),
             expected=Expected.of(cases),
+            effective_cases=effective,
+            spacing=spacing_of(starts),
         )
         return model
+
+    def _step(self, cases: Cases, tracking: Tracking) -> float:
+        """Judge from the first date alone, so that later cases cannot change earlier sets."""
+        if (starts := clock(cases)) is None or not len(cases):
+            return CASE_STEP
+        first, groups = starts == starts.min(), self.calibration_.groups_of(cases)
+        wait = (arrivals(cases, starts, tracking.delay) - starts)[first].max()
+        spacing = self.calibration_.spacing or spacing_of(starts) or np.inf
+        return date_step(
+            first.sum() / (1 if groups is None else len(set(groups[first]))), wait / spacing
+        )
 
     def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
         if layout.get("groups") is not None and self.calibration_.groups is None:

@@ -5,7 +5,7 @@ import numbers
 import warnings
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from cp4gen.core.checks import as_floats
 
 # Enough digits for any level that is meant, few enough to undo the rounding in `1 - 0.9`.
 _DIGITS = 12
+_MOST_DOUBLINGS = 200  # so that volumes stay within floating point
 
 
 def check_alpha(alpha: object) -> float:
@@ -58,6 +59,25 @@ def score_at_rank(sorted_scores: np.ndarray, rank: int) -> float:
     if rank > len(sorted_scores):
         return math.inf
     return float(sorted_scores[rank - 1]) if rank >= 1 else -math.inf
+
+
+def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, span: float) -> Any:
+    """Return the threshold of scores (n, ...) at a running level, which may be any real number.
+
+    It follows the rank rule as far as the scores go, and is finite if it is so at alpha. Below
+    the level of the largest score, its distance from the median doubles with every `span`.
+
+    >>> [float(running_threshold(np.arange(9.0), 0.1, at, 0.1)) for at in (2, 0.5, 0.1, 0, -0.1)]
+    [0.0, 4.0, 8.0, 12.0, 20.0]
+    """
+    n = len(sorted_scores)
+    if running_rank(n, alpha) > n:
+        return math.inf
+    if (rank := max(running_rank(n, level), 1)) <= n:
+        return sorted_scores[rank - 1]
+    top, middle = sorted_scores[-1], sorted_scores[(n - 1) // 2]
+    width = np.where(top > middle, top - middle, np.where(top != 0, np.abs(top), 1.0))
+    return top + width * (2 ** min((1 / (n + 1) - level) / span, _MOST_DOUBLINGS) - 1)
 
 
 @overload

@@ -93,6 +93,11 @@ class Sets(ABC):
     def take(self: _Self, cases: slice | np.ndarray, labels: dict[str, np.ndarray]) -> _Self:
         """The sets of these cases, which have these labels. Indexing checks and calls this."""
 
+    @classmethod
+    def joined(cls: type[_Self], parts: Sequence[_Self], labels: dict[str, np.ndarray]) -> _Self:
+        """The sets of several batches as one, with these labels. Only a backtest needs this."""
+        raise ValueError(f"a backtest needs {cls.__name__} to define joined(parts, labels)")
+
     def __len__(self) -> int:
         return self._shape[0]
 

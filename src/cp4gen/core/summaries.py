@@ -98,7 +98,10 @@ class Summary(Measures, Conditional):
     alpha: float
     online: bool
     whole_space_share: float
+    infinite_share: float
+    effective_cases: float
     unmatched: int
+    reused: int
     shift: Shift
     by_time: list[Part]
     by_level: list[Level]

@@ -44,6 +44,7 @@ class Settings:
     lr: float | None = None
     # A later setting is optional, so that a run which does not use it keeps its name.
     generator: str | None = optional()
+    split_by: str | None = optional()
     reading: dict[str, Any] | None = optional(hash=False)
 
     def __post_init__(self) -> None:

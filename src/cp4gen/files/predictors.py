@@ -47,10 +47,11 @@ def read_predictor(path: PathLike) -> Sections:
 
 
 def _from_version_1(sections: Sections) -> Sections:
-    """Version 1 had the classes' names, and what new cases must look like, in other sections."""
+    """Version 1 had three sections, and running levels with no history."""
     classes = {"method": sections["method"].pop("name").replace("-", "")}
     classes["fit"] = sections["fit"].pop("kind")
     calibration = sections["calibration"]
     names = ("members", "dimension", "coordinates", "reading")
     expected = {name: calibration.pop(name) for name in names}
-    return {**sections, "classes": classes, "expected": expected}
+    tracking: dict[str, Any] = {"levels": calibration.pop("levels"), "moves": {}}
+    return {**sections, "classes": classes, "expected": expected, "tracking": tracking}

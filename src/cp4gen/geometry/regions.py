@@ -79,6 +79,13 @@ class Regions(Sets):
         """The regions of these cases; see `Sets.take`."""
         return Regions(self._mixture[cases], self._thresholds[cases], labels, self._coordinates)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Regions], labels: dict[str, np.ndarray]) -> Regions:
+        """The regions of several batches as one; see `Sets.joined`."""
+        mixture = Mixture.joined([part._mixture for part in parts])
+        thresholds = np.concatenate([part._thresholds for part in parts])
+        return cls(mixture, thresholds, labels, parts[0].coordinates)
+
     def __reduce__(self) -> tuple[type[Regions], tuple[Any, ...]]:
         return Regions, (self._mixture, self._thresholds, self._labels, self._coordinates)
 

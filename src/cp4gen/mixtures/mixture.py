@@ -1,5 +1,6 @@
 """`Mixture`, its score, and fitting one to every case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -49,6 +50,19 @@ class Mixture:
 
     def __getitem__(self, index: slice | np.ndarray) -> "Mixture":
         return Mixture(self.centers[index], self.factors[index], self.offsets[index])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Mixture"]) -> "Mixture":
+        """Return the cases of several mixtures as one, with unused components as padding."""
+        k = max(part.offsets.shape[1] for part in parts)
+        shapes = k if any(part.factors.shape[1] > 1 for part in parts) else 1
+        padded = []
+        for part in parts:
+            own = np.minimum(np.arange(k), part.offsets.shape[1] - 1)
+            factors = part.factors[:, np.minimum(own[:shapes], part.factors.shape[1] - 1)]
+            offsets = np.where(own == np.arange(k), part.offsets[:, own], np.inf)
+            padded.append((part.centers[:, own], factors, offsets))
+        return cls(*map(np.concatenate, zip(*padded, strict=True)))
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the centres, factors and offsets."""

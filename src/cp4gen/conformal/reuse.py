@@ -1,0 +1,49 @@
+"""Recognising the cases that a predictor was calibrated on, without keeping them."""
+
+import zlib
+
+import numpy as np
+
+from cp4gen.conformal.timeline import clock
+from cp4gen.core.cases import Cases
+from cp4gen.core.text import label_text
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def case_keys(cases: Cases) -> np.ndarray:
+    """Hash each case's labels, its first and last members, and its observation if it is undated.
+
+    A dated case is the same one even after its observation has been revised.
+    """
+    keys, is_dated = np.zeros(len(cases), np.uint64), clock(cases) is not None
+    weights = _ODD * np.arange(1, 6 * cases.dimension, 2, dtype=np.uint64) ** 3
+    for block in cases.blocks():
+        parts = [cases.ensembles[block, 0], cases.ensembles[block, -1]]
+        values = np.hstack(parts if is_dated else [*parts, cases.observed[block]])
+        with np.errstate(over="ignore"):  # Single precision outlasts a trip through a text file.
+            bits = np.nan_to_num(values.astype(np.float32) + 0).view(np.uint32)
+        keys[block] = _mixed(bits + weights[: bits.shape[1]]).sum(axis=1)
+    for column in cases.labels.values():
+        distinct, places = np.unique(
+            column.astype(str) if column.dtype == object else column, return_inverse=True
+        )
+        codes = [zlib.crc32(text.encode()) for text in label_text(distinct)]
+        keys += _mixed(np.array(codes, np.uint64))[places]
+    return keys
+
+
+def are_reused(cases: Cases, past: np.ndarray | None) -> np.ndarray:
+    """Mark the cases whose keys are among the `past` ones; a file of version 1 has none."""
+    if past is None:
+        return np.zeros(len(cases), dtype=bool)
+    keys = case_keys(cases)
+    if clock(cases) is not None or len(np.unique(past)) == len(past):
+        return np.isin(keys, past)
+    # Undated cases that recur by themselves, such as dry days, prove nothing one by one.
+    return np.full(len(keys), np.array_equal(np.sort(keys), np.sort(past)))
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    bits = bits * _ODD
+    return (bits ^ (bits >> np.uint64(29))) * _ODD

@@ -1,0 +1,88 @@
+"""How the rows of a user's table are split, and which columns would give its answers away."""
+
+import logging
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.text import listed, name_key
+from cp4gen.reading.names import find_name, role_of
+
+
+def time_column(features: pd.DataFrame, split_by: str | None) -> str | None:
+    """Return the column of dates that orders the rows; None if they are to be shuffled."""
+    dates = features.select_dtypes(["datetime", "datetimetz"])
+    # Times of day are kept as moments of 1 January 1970.
+    names = [str(n) for n in dates if dates[n].nunique() > 2 and dates[n].dt.year.ne(1970).any()]
+    asked = (split_by or "time").casefold()
+    if asked == "random" or (split_by is None and not names):
+        return None
+    if (name := find_name(split_by, names) if split_by else None) is not None:
+        return name
+    usual = [name for name in names if role_of(name) in ("time", "start", "valid")] or names
+    if asked != "time" or len(usual) != 1:
+        raise ValueError(
+            f"say which dates order the rows with `split_by`: {listed([*names, 'random'])}"
+        )
+    return usual[0]
+
+
+def split_in_time(times: pd.Series, shares: tuple[float, ...]) -> list[np.ndarray]:
+    """Cut the rows, in time order, at the whole dates that are nearest these cumulative shares."""
+    order = np.argsort(times.to_numpy(), kind="stable")
+    firsts = np.unique(times.to_numpy()[order], return_index=True)[1][1:]
+    if len(firsts) < len(shares):
+        raise ValueError(f'{times.name!r} has too few dates to split by; give `split_by="random"`')
+    cuts: list[int] = []
+    for done, share in enumerate(shares, start=1):
+        free = firsts[: len(firsts) - len(shares) + done]
+        free = free[free > max(cuts, default=0)]
+        cuts.append(int(free[np.abs(free - share * len(order)).argmin()]))
+    logging.getLogger("cp4gen").info(
+        f'the rows are split in order of {times.name!r}, with the latest last; `split_by="random"` '
+        "shuffles them"
+    )
+    return np.split(order, cuts)
+
+
+def without_giveaways(
+    features: pd.DataFrame, targets: pd.DataFrame, training_rows: np.ndarray
+) -> pd.DataFrame:
+    """Leave out copies of a target, and row numbers unless nothing else is left."""
+    numbers = features.select_dtypes("number")
+    x, y = numbers.iloc[np.sort(training_rows)], targets.iloc[np.sort(training_rows)]
+    causes = {
+        name: f"it is a copy of the target {target!r}"
+        for name in numbers
+        for target in targets
+        if _is_copy(x[name].to_numpy(float), y[target].to_numpy(float))
+    }
+    counters = [name for name in numbers if _counts_rows(name, numbers[name].to_numpy(float))]
+    if len({*causes, *counters}) < features.shape[1]:
+        causes = dict.fromkeys(counters, "it numbers the rows") | causes
+    if len(causes) == features.shape[1]:
+        raise ValueError(f"no column is left to predict from: {listed(causes)} only copy a target")
+    for name, cause in causes.items():
+        warnings.warn(f"column {name!r} is not used: {cause}", stacklevel=2)
+    return features.drop(columns=list(causes))
+
+
+def _is_copy(column: np.ndarray, target: np.ndarray) -> bool:
+    """Whether it is the target in other units, on another scale, or slightly rounded."""
+    fewer, more = sorted(len(np.unique(each)) for each in (column, target))
+    steps = np.diff(target)
+    # Any two columns that rise down the file would pass for copies.
+    if fewer < max(2, more / 2) or (steps >= 0).all() or (steps <= 0).all():
+        return np.array_equal(column, target)
+    return any(
+        (np.diff(sign * column[np.lexsort((sign * column, target))]) >= 0).all() for sign in (1, -1)
+    )
+
+
+def _counts_rows(name: object, column: np.ndarray) -> bool:
+    """Whether these are distinct whole numbers that step by one, or are called an id."""
+    steps = np.diff(np.sort(column))
+    if (column % 1).any() or not steps.all():
+        return False
+    return bool(np.median(steps) == 1 or {"id", "index", "row"} & set(name_key(name).split()))
