@@ -95,7 +95,8 @@ def test_empty_sets_and_the_whole_space_reach_every_output(terminal, d):
     assert (kinds[0], kinds[-1]) == ("empty", "everything")
     terminal("predict", "model.npz", "past.npz", "-o", "regions.csv")
     assert pd.read_csv("regions.csv")["volume"].iloc[[0, -1]].tolist() == [0, np.inf]
-    summary = terminal.json("evaluate", "model.npz", "past.npz", "--report", "report.html")
+    np.savez("later.npz", ensembles=-ensembles, observations=-observations, group=groups)
+    summary = terminal.json("evaluate", "model.npz", "later.npz", "--report", "report.html")
     assert (summary["empty_share"], summary["whole_space_share"]) == (0.05, 0.025)
 
 
@@ -179,13 +180,17 @@ def test_a_mistake_is_one_line_and_changes_no_file(terminal, words, cause):
 
 @pytest.mark.slow
 def test_innsbruck_by_season(terminal, ensembles_path):
-    path = ensembles_path / "innsbruck_temp_rain.npz"
-    thresholds = terminal.json("calibrate", path, "-o", "model.npz", "--group", "season")[
+    data = np.load(ensembles_path / "innsbruck_temp_rain.npz")
+    for name, first in (("past", 0), ("others", 1)):
+        np.savez(
+            name, **{key: data[key][first::2] for key in ("ensembles", "observations", "time")}
+        )
+    thresholds = terminal.json("calibrate", "past.npz", "-o", "model.npz", "--group", "season")[
         "threshold"
     ]
     assert sorted(thresholds) == ["DJF", "JJA", "MAM", "SON"]
-    for season in terminal.json("evaluate", "model.npz", path)["by_group"]:
-        assert season["coverage"] == pytest.approx(0.9, abs=0.04)
+    for season in terminal.json("evaluate", "model.npz", "others.npz")["by_group"]:
+        assert season["coverage"] == pytest.approx(0.9, abs=0.07)
 
 
 def test_later_files_are_read_as_the_calibration_files_were(terminal):

@@ -13,7 +13,7 @@ import numpy as np
 
 from cp4gen.conformal.calibration import Calibration, NotCalibratedError
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
-from cp4gen.conformal.groups import ALL_CASES, GroupedScores
+from cp4gen.conformal.groups import ALL_CASES, GroupedScores, by_group
 from cp4gen.conformal.holdout import holdout_mask, holdout_size, tuning_cases
 from cp4gen.conformal.rank import check_alpha, conformal_rank, score_at_rank
 from cp4gen.conformal.reuse import are_reused, case_keys
@@ -210,6 +210,9 @@ class Predictor(ABC):
         else:
             known = arrivals(cases, starts, tracking.delay)
             tracking = tracking.follow_dates(judge, alpha, step, groups, starts, known)
+        calibration.by_group.warn_if_too_few(
+            [name for name, _ in by_group(groups, len(cases))], alpha
+        )
         self.calibration_ = replace(calibration, tracking=tracking)
         return family.sets(thresholds)
 
