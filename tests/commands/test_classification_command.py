@@ -141,3 +141,12 @@ def test_files_give_the_same_sets_as_arrays(classify):
 def test_mistakes_are_one_line(classify, tmp_path, calibration, test, flags, message):
     assert message in classify(calibration, test, *flags)[0]
     assert (tmp_path / "new.csv").read_text() == test
+
+
+@pytest.mark.parametrize(
+    "ids", [["1.10", "2.50", "3.00"], ["12E3", "7", "8"], ["12345678901234567", "", "NA"]]
+)
+def test_other_columns_are_copied_as_typed(classify, ids):
+    rows = zip(["key", *ids], TEST.splitlines(), strict=True)
+    _, written = classify(CALIBRATION, "".join(f"{key},{row}\n" for key, row in rows))
+    assert [row["key"] for row in written] == ids

@@ -247,3 +247,17 @@ def test_months_since_1960_as_the_iri_library_writes_them(tmp_path):
     for seen in (tmp_path / "b.nc", pd.Series(np.arange(30.0), MONTHS)):
         cases = read_ensembles(tmp_path / "a.nc", seen)
         np.testing.assert_array_equal(cases.observations, np.add.outer(range(12), [0, 1]))
+
+
+def test_a_month_that_is_in_doubt_is_refused():
+    truth = monthly(("time", np.arange(29.0)), "end")
+    forecast = monthly((("time", "member"), np.arange(29.0)[:, None] + [0, 0.5]), "end")
+    for sides in ((forecast["t"], truth), (forecast, truth["t"])):
+        with pytest.raises(ValueError, match="bounds that are not there"):
+            read_ensembles(*sides)
+    np.testing.assert_array_equal(
+        read_ensembles(forecast["t"], truth["t"]).observed[:, 0], range(29)
+    )
+    daily = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=40), "m1": 1.0, "m2": 2.0})
+    with pytest.raises(ValueError, match="several times in one"):
+        read_ensembles(daily, truth)

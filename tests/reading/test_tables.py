@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cp4gen.core import limits
+from cp4gen.experiments.datasets.features import select_columns
 from cp4gen.reading.cells import as_numbers
 from cp4gen.reading.dates import looks_like_dates, parse_dates
 from cp4gen.reading.formats import kinds
@@ -234,3 +235,11 @@ def test_codes_and_names_do_not_look_like_dates():
     for cells in (["05", "06"], ["May", "March"], ["AL_1", "AL_2"], ["0-4", "5-17"], [1.5, 2.5]):
         assert not looks_like_dates(pd.Series(cells))
     assert looks_like_dates(pd.Series(["31 Jan 2024", "NA"]))
+
+
+def test_numbers_in_a_date_column_of_features_are_treated_as_among_ensembles():
+    table = pd.DataFrame({"date": [20240131, 20240201, 20240202], "y": [1.0, 2.0, 4.0]})
+    assert select_columns(table, ["y"])[0]["date"].dt.day.tolist() == [31, 1, 2]
+    for serials in ([45322, 45323, 45324], [45322.25, 45322.5, np.nan]):
+        with pytest.raises(ValueError, match="is not a date; write dates as"):
+            select_columns(table.assign(date=serials), ["y"])

@@ -57,6 +57,8 @@ def test_files_in_different_units_are_joined_in_one(tmp_path):
     cases = read_ensembles(tmp_path, [in_units(TRUTH[:9], "cm", 0.1), in_units(TRUTH[9:], "mm")])
     np.testing.assert_allclose(cases.ensembles[:, :, 0], FORECAST)
     np.testing.assert_allclose(cases.observations[:, 0], TRUTH)
+    cases = read_ensembles(FORECAST.drop_attrs(), [TRUTH[:9], in_units(TRUTH[9:], "K", 1, 273.15)])
+    np.testing.assert_allclose(cases.observations[:, 0], TRUTH)
 
 
 def test_tables_declare_units_in_a_column_a_row_or_a_heading(tmp_path):

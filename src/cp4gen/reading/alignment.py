@@ -35,7 +35,7 @@ from cp4gen.reading.names import (
     resolve,
     role_of,
 )
-from cp4gen.reading.settling import UNITS_HINT, conversions
+from cp4gen.reading.settling import UNITS_HINT, conversions, first_units
 from cp4gen.reading.times import can_form_valid_time, comparable_times, valid_times
 
 # A few roundings of single precision.
@@ -190,9 +190,13 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
         )
     places, rows = (grid.case[found], grid.coordinate[found]), rows[at[found]]
     values, notes = values[at[found]], list(observed.notes)
-    if UNITS in keys and UNITS in observed.keys:
-        units = observed.keys[UNITS].iloc[rows], keys[UNITS][found]
-        scale, offset, said = conversions(*units, "the observations")
+    if UNITS in observed.keys:
+        theirs = observed.keys[UNITS].iloc[rows].reset_index(drop=True)
+        # Where the forecasts declare no units, the observations must still agree among themselves.
+        ours = first_units(theirs, row_codes(keys, forecast.named("coordinate"))[found])
+        if UNITS in keys:
+            ours = ours.where(keys[UNITS].to_numpy()[found] == "", keys[UNITS].to_numpy()[found])
+        scale, offset, said = conversions(theirs, ours, "the observations")
         _check_conversion(grid.ensembles[places[0], 0, places[1]], values, scale, offset)
         values, notes = values * scale + offset, notes + said
     if version is not None and version.nunique() > 1:
@@ -201,8 +205,9 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
     observations = np.full(shape, np.nan)
     observations[places] = values
     if stamp := observed.schema.valid or observed.schema.start:
-        times = np.full(shape, None)
-        times[places] = observed.keys[stamp].iloc[rows].to_numpy(object)
+        stamps = observed.keys[stamp].to_numpy()
+        times = np.zeros(shape, stamps.dtype)
+        times[places] = stamps[rows]
     by_position = {*forecast.numbered, *observed.numbered}
     names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
     return Matched(observations, times, names, notes)

@@ -31,6 +31,10 @@ class Span(NamedTuple):
     shift: pd.Timedelta = pd.Timedelta(0)
 
 
+# Of times that name bounds which their source lacks, as a variable taken out of its dataset does.
+LOST_BOUNDS = Span("")
+
+
 class Block(NamedTuple):
     """The values of one column or variable, each with its row of labels and its member."""
 

@@ -40,13 +40,15 @@ def settled_forecasts(contents: Contents, request: Request) -> Contents:
     forecast = replace(forecast, schema=replace(forecast.schema, places=places))
     observed = observed or contents.observed
     return replace(
-        contents, forecast=forecast, observed=observed and settled_observations(observed, request)
+        contents,
+        forecast=forecast,
+        observed=observed and settled_observations(observed, request, is_beside=True),
     )
 
 
-def settled_observations(observed: Field, request: Request) -> Field:
+def settled_observations(observed: Field, request: Request, is_beside: bool = False) -> Field:
     """Observations with no fill values, and with the roles of their times."""
-    observed = with_time_roles(_without_fill_values(observed, request), is_forecast=False)
+    observed = with_time_roles(_without_fill_values(observed, request), is_forecast=is_beside)
     return with_start_and_lead(observed) if observed.schema.start else observed
 
 
@@ -122,15 +124,18 @@ def _in_one_unit(forecast: Field) -> Field:
     keys = forecast.keys
     if UNITS not in keys:
         return forecast
-    kinds = row_codes(keys, forecast.named("coordinate"))
-    declared = keys[UNITS].where(keys[UNITS] != "")
-    wanted = declared.groupby(kinds).transform("first").fillna("")
+    wanted = first_units(keys[UNITS], row_codes(keys, forecast.named("coordinate")))
     scale, offset, notes = conversions(keys[UNITS], wanted, "forecasts")
     values = forecast.values
     if notes:
         values = values * scale[forecast.row] + offset[forecast.row]
     keys = keys.assign(**{UNITS: wanted})
     return replace(forecast, keys=keys, values=values, notes=(*forecast.notes, *notes))
+
+
+def first_units(units: pd.Series, quantities: np.ndarray) -> pd.Series:
+    """For each row, the first units that any row of its quantity declares."""
+    return units.where(units != "").groupby(quantities).transform("first").fillna("")
 
 
 def conversions(

@@ -89,14 +89,16 @@ def _identity(source: Any) -> object:
     return source.resolve() if isinstance(source, Path) else id(source)
 
 
+def _is_hub_truth(source: Any) -> bool:
+    table = table_path(source).absolute() if isinstance(source, Path) else Path()
+    return table.parent.name == TARGET_DATA or table.name.partition(".")[0] in TRUTHS
+
+
 def _is_truth(source: Any) -> bool:
-    if not isinstance(source, Path):
-        return False
-    table = table_path(source)
-    if table.absolute().parent.parent.name == MODEL_OUTPUT:  # A model may be called "oracle".
-        return False
-    return table.absolute().parent.name == TARGET_DATA or bool(
-        _OBSERVED_FILE.search(table.stem.lower())
+    table = table_path(source).absolute() if isinstance(source, Path) else Path()
+    is_model = table.parent.parent.name == MODEL_OUTPUT  # A model may be called "oracle".
+    return _is_hub_truth(source) or (
+        not is_model and bool(_OBSERVED_FILE.search(table.stem.lower()))
     )
 
 
@@ -108,9 +110,9 @@ def forecasts_and_truths(sources: Any, observations: Any) -> tuple[list[Any], li
     # A pattern or a folder of forecasts often takes in the observations' files too.
     given = set(map(_identity, truths))
     rest = [source for source in forecasts if _identity(source) not in given] or forecasts
-    forecasts = [source for source in rest if not _is_truth(source)] or rest
     if truths:
-        return forecasts, _one_kind(truths)
+        return [source for source in rest if not _is_hub_truth(source)] or rest, _one_kind(truths)
+    forecasts = [source for source in rest if not _is_truth(source)] or rest
     truths = [source for source in rest if _is_truth(source)] if len(forecasts) < len(rest) else []
     if not truths and isinstance(forecasts[0], Path):
         hubs = [p.parent for p in forecasts[0].absolute().parents if p.name == MODEL_OUTPUT]

@@ -13,7 +13,7 @@ import pandas as pd
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.durations import MONTHS, SECONDS
-from cp4gen.reading.fields import Field, Span
+from cp4gen.reading.fields import LOST_BOUNDS, Field, Span
 from cp4gen.reading.labels import (
     clean_labels,
     constant_within,
@@ -143,7 +143,10 @@ def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
     if start.dtype.kind in "iuf" and lead.dtype.kind in "iuf" and unit in (None, "years"):
         return clean_labels(start + lead).rename(formula)
     if not is_time(start):
-        raise ValueError(f"cannot form {formula}: {schema.start!r} holds {listed(start[:1])}")
+        raise ValueError(
+            f"cannot form {formula}: {schema.start!r} holds {listed(start[:1])}, which is not a "
+            "date; write dates as 2024-01-31"
+        )
     if unit is None and (lead != 0).any():
         raise ValueError(
             f"cannot form {formula}, as the lead has no unit; give it with "
@@ -209,7 +212,7 @@ def _hours(times: pd.Series) -> set[float]:
 def _period(source: Field) -> str | None:
     """What a source says its times stand for. A lead in months or years says so too."""
     by_lead = {"months": "month", "years": "year"}.get(source.schema.lead_unit or "")
-    return by_lead or (source.span.period if source.span else None)
+    return by_lead or (source.span and source.span.period) or None
 
 
 def comparable_times(forecast: Field, observed: Field) -> tuple[pd.Series, pd.Series]:
@@ -238,6 +241,26 @@ def comparable_times(forecast: Field, observed: Field) -> tuple[pd.Series, pd.Se
     return ours, theirs
 
 
+def _check_long_period(period: str, sides: tuple[Field, Field], clocks: list[pd.Series]) -> None:
+    """Refuse to place times in a month or a year that they may not be for."""
+    for side, times in zip(sides, clocks, strict=True):
+        texts = pd.Series([spelling(time) for time in times.dropna().unique()])
+        if side.span == LOST_BOUNDS and texts.str.endswith("-01").all():
+            raise ValueError(
+                f"{times.name!r} names bounds that are not there, so a time may start or end its "
+                f"{period}; give the whole dataset, with the variable of bounds"
+            )
+        if (
+            side is sides[0]
+            and _period(side) != period
+            and texts.str[: _DIGITS[period]].duplicated().any()
+        ):
+            raise ValueError(
+                f"the observations are for whole {period}s, and the forecasts for several times "
+                f"in one; give their lead in {period}s"
+            )
+
+
 def _common_period(
     forecast: Field, observed: Field, times: list[pd.Series], clocks: list[pd.Series]
 ) -> str | None:
@@ -246,11 +269,10 @@ def _common_period(
         raise ValueError(
             f"a forecast is for a period of {ours!r}, and an observation of {theirs!r}"
         )
+    if long := {ours, theirs} & {"month", "year"}:
+        _check_long_period(str(long.pop()), (forecast, observed), clocks)
     if theirs in ("month", "year") and ours != theirs and forecast.schema.lead_unit in SECONDS:
-        raise ValueError(
-            f"the observations are for whole {theirs}s, and the lead is in "
-            f"{forecast.schema.lead_unit}; give it in {theirs}s, or give the valid time its bounds"
-        )
+        return None  # A lead in days says no more than the stamp that it leads to.
     if ours in _DIGITS or theirs:
         period = ours if ours in _DIGITS and theirs != "point" else theirs
         return ours if ours in ("month", "year") else period

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cp4gen.core.extras import require
-from cp4gen.reading.fields import Span
+from cp4gen.reading.fields import LOST_BOUNDS, Span
 from cp4gen.reading.labels import clean_labels
 
 if TYPE_CHECKING:
@@ -70,6 +70,8 @@ def span_of(dataset: xr.Dataset, array: xr.DataArray, times: list[str]) -> Span 
             lower, upper = edges.to_numpy().reshape(-1, 2).T
             if lower.dtype == array[name].dtype:
                 return _span(*map(pd.Series, (array[name].to_numpy().ravel(), lower, upper)))
+    if any(bounds_of(array[name]) for name in times):
+        return LOST_BOUNDS
     is_instant = (
         array.attrs.get("GRIB_stepType") == "instant" and "forecastMonth" not in array.coords
     )

@@ -46,7 +46,9 @@ def member_columns(names: Sequence[str], request: Request) -> list[str]:
         found = [find_name(name, names) for name in request.member]
         pooled = len(found) == 1 or any(role_of(name) == "member" for name in found)
         return found if pooled and None not in found else []
-    return usual_members({name: request.role(name) for name in names})
+    usual = usual_members({name: request.role(name) for name in names})
+    is_remark = usual and role_of(usual[0]) == "quantile" and wide_members(names, request)
+    return [] if is_remark else usual
 
 
 def wide_quantiles(names: Sequence[str], request: Request) -> dict[str, tuple[str, object]]:
