@@ -16,6 +16,7 @@ from typing import Any
 from cp4gen import METHODS
 from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
 from cp4gen.commands.lines import measures_line
+from cp4gen.commands.reading import add_force_argument
 from cp4gen.conformal.choice import choose
 from cp4gen.core.records import plain
 from cp4gen.core.text import display
@@ -23,6 +24,7 @@ from cp4gen.dataset import DATASETS, kind_of
 from cp4gen.experiments.results import Result, Row, read_results
 from cp4gen.experiments.settings import Settings
 from cp4gen.files.atomic import refuse_overwriting, write_text
+from cp4gen.files.outputs import refuse_replacing
 from cp4gen.files.tables import Cells, format_table
 
 _MEASURES = ("coverage", "volume", "median_volume", "complexity", "intervals", "worst_fifth")
@@ -196,6 +198,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", **one_of(["table", *_SUFFIXES.values()]), help="default: table, or by suffix")
     add("-o", "--output", type=Path, help="write the table to this .csv, .md or .tex file")
+    add_force_argument(parser, "table of results")
     add("--json", action="store_true", help="print the rows and the missing runs as JSON")
 
 
@@ -207,6 +210,7 @@ def run(args: argparse.Namespace) -> None:
     if not results:
         raise ValueError(f"there are no results under {args.results_path}")
     refuse_overwriting([args.output], [result.path for result in results])
+    refuse_replacing(args.output, args.output_kind, args.force)
     table, missing = summarise_tree(results, args.select_on_split), missing_cells(results, planned)
     if style != "table":
         text = format_table(table if style == "csv" else readable(table), str(style))

@@ -11,13 +11,14 @@ from cp4gen.commands.methods import (
     add_method_arguments,
     predictor_from,
 )
-from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.core.cases import coordinate_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser)
     parser.add_argument("-o", "--output", required=True, help="where to save the predictor")
+    add_force_argument(parser, "predictor")
     add_predictor_arguments(parser)
 
 

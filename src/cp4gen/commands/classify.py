@@ -105,7 +105,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--calibration", metavar="CSV", help="a column of probabilities for each class, and labels")
     add("--test", metavar="CSV", help="the probabilities to make sets for; labels are optional")
     add("-o", "--output", metavar="CSV", help="where to write the sets")
-    add_force_argument(parser)
+    add_force_argument(parser, "table of class sets")
     add("--label", default="label", help="the column of true classes (default: label)")
     add("--alpha", type=float, help="miscoverage (default: 0.1; the demo shows three levels)")
     add("--score", **one_of(["lac", "aps"]), default="lac", help="default: lac")
@@ -119,7 +119,7 @@ def run(args: argparse.Namespace) -> None:
     options = {"score": args.score, "by_class": args.by_class, "seed": args.seed}
     if all(paths):
         refuse_overwriting([args.output], paths[:2])
-        refuse_replacing(args.output, "table of class sets", args.force)
+        refuse_replacing(args.output, args.output_kind, args.force)
         alpha = 0.1 if args.alpha is None else args.alpha
         report = classify_files(*paths, label=args.label, alpha=alpha, **options)
         title = f"{report['test_rows']:,} sets written to {args.output}"

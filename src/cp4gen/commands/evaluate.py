@@ -10,7 +10,7 @@ from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
     saved_predictor,
 )
-from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import coordinate_names
 from cp4gen.metrics import Assessment, assess
@@ -31,6 +31,7 @@ def add_outcome_arguments(parser: argparse.ArgumentParser, saved: str) -> None:
     add("--step", type=float, help="of the running level (default: by the cases and the delay)")
     add("--report", metavar="HTML", help="write a page of charts")
     add("-o", "--output", help=saved)
+    add_force_argument(parser, "predictor")
 
 
 def add_delay_argument(parser: argparse.ArgumentParser) -> None:

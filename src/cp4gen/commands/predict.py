@@ -11,7 +11,7 @@ from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
     saved_predictor,
 )
-from cp4gen.commands.reading import add_file_arguments, read_cases
+from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.core.text import counted
 from cp4gen.reports.writers import check_regions_path, table_rows, write_json, write_regions
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saved_predictor_arguments(parser)
     add_file_arguments(parser, observations=False)
     parser.add_argument("-o", "--output", help="regions.json (ellipsoids) or regions.csv (bounds)")
+    add_force_argument(parser, "file of sets")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import counted, listed
 from cp4gen.files.atomic import refuse_overwriting
+from cp4gen.files.outputs import refuse_replacing
 from cp4gen.reading.expected import Expected
 
 _READING = ("observations", "observed", "member", "joint", "variable", "select", "group", "roles")
@@ -37,7 +38,9 @@ def add_reading_arguments(parser: argparse.ArgumentParser, observations: bool = 
     add("--roles", nargs="+", action="extend", metavar="NAME=ROLE", help=text)
 
 
-def add_force_argument(parser: argparse.ArgumentParser) -> None:
+def add_force_argument(parser: argparse.ArgumentParser, kind: str) -> None:
+    """Say what `-o` writes, as one of `files.outputs.KINDS`; it replaces no other kind of file."""
+    parser.set_defaults(output_kind=kind)
     parser.add_argument("--force", action="store_true", help="let an output replace any file")
 
 
@@ -55,6 +58,9 @@ def read_cases(
     observations = getattr(args, "observations", None)
     files = list_sources(args.files)
     refuse_overwriting(outputs, [*files, *list_sources(observations), getattr(args, "model", None)])
+    if hasattr(args, "output_kind"):
+        refuse_replacing(args.output, args.output_kind, args.force)
+        refuse_replacing(getattr(args, "report", None), "report", args.force)
     options = reading_keywords(args)
     options.pop("observations", None)
     options.pop("observed", None)
@@ -73,6 +79,8 @@ def read_cases(
     shown = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
     note(f"Read {counted(len(cases), 'case')} of {members_text(cases)}, on: {shown}")
     note(_what_was_taken(cases))
+    if expected and any(expected.units) and set(Expected.of(cases).units) - {"", *expected.units}:
+        note(f"The predictor was calibrated in {listed(sorted(set(expected.units) - {''}))}.")
     for remark in cases.notes:
         note(remark)
     return cases, worth_keeping(options, files[0], cases)

@@ -54,7 +54,8 @@ class Predictor(ABC):
 
     A new method defines `candidates`, and makes its parameters dataclass fields. If it learns
     anything, it sets `tunes = True` to be given cases for that. Groups, tracking, saving, the
-    measures and the commands then work.
+    measures and the commands then work. One that needs no joint samples sets
+    `takes_quantiles = True`.
 
     Ensembles are (cases, members, d) and observations (cases, d), or labelled xarray or pandas
     data, or `Cases`. Every method that takes ensembles also takes the keywords `member_axis`,
@@ -87,6 +88,7 @@ class Predictor(ABC):
 
     name: ClassVar[str]
     tunes: ClassVar[bool] = False
+    takes_quantiles: ClassVar[bool] = False
     alpha: float = 0.1
 
     def __init_subclass__(cls) -> None:
@@ -107,7 +109,7 @@ class Predictor(ABC):
         -------
         The predictor itself.
         """
-        cases = as_cases(ensembles, observations, **layout)
+        cases = self._cases(ensembles, observations, layout)
         held_out = self.holdout(cases)
         tuning = self.tuning_cases(cases, held_out)
         fits = list(self.candidates(tuning))
@@ -155,7 +157,7 @@ class Predictor(ABC):
         levels = np.ravel(self.alpha if alpha is None else alpha).tolist()
         thresholds = [self.thresholds(cases, level) for level in levels]
         family = self.family(self.calibration_.fit, cases)
-        sets = [family.sets(at) for at in thresholds]
+        sets = [family.sets(at).in_units_of(cases) for at in thresholds]
         return sets if np.ndim(alpha) else sets[0]
 
     def nonconformity(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
@@ -214,7 +216,7 @@ class Predictor(ABC):
             [name for name, _ in by_group(groups, len(cases))], alpha
         )
         self.calibration_ = replace(calibration, tracking=tracking)
-        return family.sets(thresholds)
+        return family.sets(thresholds).in_units_of(cases)
 
     def update(self: _Self, ensembles: Any, observations: Any = None, **options: Any) -> _Self:
         """Follow drift: level += step * (alpha - the share missed), once for each new date.
@@ -391,10 +393,19 @@ class Predictor(ABC):
             first.sum() / (1 if groups is None else len(set(groups[first]))), wait / spacing
         )
 
+    def _cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
+        cases = as_cases(ensembles, observations, **layout)
+        if cases.levels is not None and not self.takes_quantiles:
+            raise ValueError(
+                f"these forecasts are quantiles, and {self.name} needs joint samples: quantiles "
+                "are not draws, and say nothing of how the values vary together"
+            )
+        return cases
+
     def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
         if layout.get("groups") is not None and self.calibration_.groups is None:
             raise ValueError("the predictor was calibrated without groups, so it cannot use them")
-        cases = as_cases(ensembles, observations, **layout)
+        cases = self._cases(ensembles, observations, layout)
         is_known = cases.observations is not None or layout.get("member_axis") is not None
         return self.calibration_.expected.conform(
             cases, axis_is_known=is_known or bool(cases.labels)

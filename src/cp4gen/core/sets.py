@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cp4gen.core.cases import coordinate_names
+from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.extras import require
 
 if TYPE_CHECKING:
@@ -160,6 +160,14 @@ class Sets(ABC):
     def interval_counts(self) -> np.ndarray:
         """For d = 1, how many disjoint intervals each case has."""
         return np.array([len(each) for each in self.intervals()], dtype=int)
+
+    def rescaled(self: _Self, scale: np.ndarray, offset: np.ndarray) -> _Self:
+        """The sets of `scale * y + offset`, for a positive scale and an offset, each (d,)."""
+        raise ValueError(f"{type(self).__name__} cannot change units; use the calibration's")
+
+    def in_units_of(self: _Self, cases: Cases) -> _Self:
+        """The sets in the units that these cases came in, if a predictor converted them."""
+        return self if cases.to_source is None else self.rescaled(*cases.to_source)
 
     def details(self, case: int) -> dict[str, Any]:
         """What a JSON file holds of one case's set, besides its bounds and volume."""

@@ -10,6 +10,9 @@ from cp4gen.files.archive import archive_kind
 from cp4gen.files.atomic import PathLike
 
 _START_BYTES = 1 << 20
+_REPORT = re.compile(
+    r'<!doctype html><html lang="en"><head><meta charset="utf-8">.*<title>[^<]*coverage', re.DOTALL
+)
 
 
 def _start(path: Path) -> str:
@@ -40,7 +43,7 @@ KINDS: dict[str, Callable[[Path], bool]] = {
     "file of sets": _holds_sets,
     "table of class sets": lambda path: {"set", "size"} <= {n.rstrip("_") for n in _header(path)},
     "table of results": _holds_summary,
-    "report": lambda path: _start(path).startswith('<!doctype html><html lang="en"><head><meta c'),
+    "report": lambda path: _REPORT.match(_start(path)) is not None,
 }
 
 

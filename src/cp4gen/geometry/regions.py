@@ -86,6 +86,12 @@ class Regions(Sets):
         thresholds = np.concatenate([part._thresholds for part in parts])
         return cls(mixture, thresholds, labels, parts[0].coordinates)
 
+    def rescaled(self, scale: Floats, offset: Floats) -> Regions:
+        """The regions in other units; see `Sets.rescaled`."""
+        centers, factors, offsets = self._mixture.arrays()
+        mixture = Mixture(centers * scale + offset, factors * scale[:, None], offsets)
+        return Regions(mixture, self._thresholds, self._labels, self._coordinates)
+
     def __reduce__(self) -> tuple[type[Regions], tuple[Any, ...]]:
         return Regions, (self._mixture, self._thresholds, self._labels, self._coordinates)
 
