@@ -25,7 +25,7 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.progress import Progress
 from cp4gen.dataset import EnsembleData, kind_of
 from cp4gen.experiments.results import Result
-from cp4gen.experiments.settings import DEFAULT_MEMBERS, ENSEMBLE_SIZES, Settings
+from cp4gen.experiments.settings import DEFAULT_MEMBERS, ENSEMBLE_SIZES, STUDY_METHODS, Settings
 from cp4gen.files.atomic import write_figure, write_text
 from cp4gen.files.tables import Cells, format_table
 from cp4gen.main import first_members, load_ensembles, predictor_for, run_experiment
@@ -63,7 +63,7 @@ def study_k(settings: Settings, data: EnsembleData, progress: Progress) -> list[
 
 def study_ensemble(settings: Settings, data: EnsembleData, progress: Progress) -> list[Cells]:
     """Run every method on the first members of the same ensembles."""
-    methods = methods_for(data.test)
+    methods = [name for name in methods_for(data.test) if name in STUDY_METHODS]
     sizes = [size for size in ENSEMBLE_SIZES if size < data.test.members] + [data.test.members]
     rows: list[Cells] = []
     for method in methods:

@@ -30,6 +30,9 @@ if "__path__" not in globals():
 from cp4gen.auto.choice import tune, tuning_size
 from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
+from cp4gen.bands.band import Band
+from cp4gen.bands.fit import BandFit
+from cp4gen.bands.sets import Bands
 from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.conformal.rank import conformal_quantile
@@ -73,7 +76,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "HDPCP", "PCP", "Auto", "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
+    "HDPCP", "PCP", "Auto", "Band", "Bands",
+    "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
     "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Mixture", "Predictor",
     "Regions", "Sets",
     "aps_prediction_set", "aps_scores", "backtest", "class_thresholds", "conformal_quantile",
@@ -263,10 +267,12 @@ class Auto(Predictor):
         return describe(fit, tuning)
 
 
-METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto)}
+METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto, Band)}
 
 
-_STORED = {kind.__name__: kind for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit)}
+_STORED = {
+    kind.__name__: kind for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit, BandFit)
+}
 
 
 def load(path: PathLike) -> Any:

@@ -13,7 +13,6 @@ from itertools import count, product
 from pathlib import Path
 from typing import Any
 
-from cp4gen import METHODS
 from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
 from cp4gen.commands.methods import parameters_of
 from cp4gen.commands.runs import add_run_arguments, flags_of, settings_from
@@ -41,7 +40,7 @@ from cp4gen.experiments.launching.local_pool import run_locally
 from cp4gen.experiments.launching.slurm import submit_array
 from cp4gen.experiments.own_code import own_class, source_digest
 from cp4gen.experiments.results import is_done, read_results, write_plan
-from cp4gen.experiments.settings import ENSEMBLE_SIZES, METHOD_OPTIONS, Settings
+from cp4gen.experiments.settings import ENSEMBLE_SIZES, METHOD_OPTIONS, STUDY_METHODS, Settings
 from cp4gen.main import generator_for, load_data, predictor_for
 
 
@@ -206,7 +205,7 @@ def _sources(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
 
 def _methods(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """Yield each method with each combination of the parameters that it takes."""
-    takes = {method: parameters_of(method) for method in args.method or METHODS}
+    takes = {method: parameters_of(method) for method in args.method or STUDY_METHODS}
     taken = set().union(*takes.values())
     for method, own in takes.items():
         values = [

@@ -154,7 +154,7 @@ def run_experiment(
         conditional=conditional,
         learned={} if as_published else model.calibration_.learned,
     )
-    names = [name for name, values in arrays[0].items() if values is not None]
+    names = [name for name, values in arrays[0].items() if values is not None and name != "widths"]
     stacked = {name: np.stack([row[name] for row in arrays]) for name in names}
     return Experiment(result, stacked, tuning.fits, selected_sets)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cp4gen.bands.skill import Skill, by_coordinate, mean_scores, skill_of
 from cp4gen.conformal.calibration import Calibration
 from cp4gen.conformal.choice import log_mean
 from cp4gen.conformal.groups import by_group
@@ -45,7 +46,7 @@ _TIME_PARTS = 10
 
 
 class CaseMeasures(NamedTuple):
-    """One value for each case; `intervals` only in one dimension."""
+    """A row for each case; `intervals` only in one dimension. `covered` is as `Sets.hits`."""
 
     covered: np.ndarray
     volume: np.ndarray
@@ -53,6 +54,7 @@ class CaseMeasures(NamedTuple):
     volume_error: np.ndarray
     complexity: np.ndarray
     intervals: np.ndarray | None
+    widths: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence[CaseMeasures]) -> CaseMeasures:
@@ -67,6 +69,7 @@ class Assessment(NamedTuple):
     cases: Cases
     sets: Sets
     volumes: np.ndarray
+    skill: Skill | None
 
     def as_evaluation(self) -> Evaluation:
         return Evaluation(plain(self.summary), self.cases, self.sets, self.volumes)
@@ -96,19 +99,22 @@ def coverage_interval(covered: float, n: float) -> tuple[float, float]:
 
 
 def coverage(hits: np.ndarray, starts: np.ndarray | None = None, worth: float = 1.0) -> Coverage:
-    """Return the share of cases covered, with its confidence interval.
+    """Return the share of cases covered, or of values (cases, d), with its confidence interval.
 
     A case counts for `worth` of an independent one, or less if the dated hits show dependence.
     """
-    n, covered = len(hits), int(hits.sum())
+    n, share = len(hits), float(np.nanmean(hits)) if len(hits) else math.nan
+    covered = round(share * n, 6) if n else 0.0
     worth = min(worth, effective_size(hits, starts) / n) if n else 1.0
     interval = coverage_interval(covered * worth, n * worth)
-    return Coverage(n, covered, covered / n if n else math.nan, *interval)
+    return Coverage(n, round(covered), share, *interval)
 
 
 def measure_cases(sets: Sets, observations: np.ndarray, volumes: VolumeEstimate) -> CaseMeasures:
     intervals = sets.interval_counts() if sets.dimension == 1 else None
-    return CaseMeasures(sets.contains(observations), *volumes, sets.complexity, intervals)
+    return CaseMeasures(
+        sets.hits(observations), *volumes, sets.complexity, intervals, sets.widths()
+    )
 
 
 def summarise(each: CaseMeasures, starts: np.ndarray | None = None, worth: float = 1.0) -> Measures:
@@ -123,6 +129,7 @@ def summarise(each: CaseMeasures, starts: np.ndarray | None = None, worth: float
         complexity=float(each.complexity.mean()),
         empty_share=float((each.complexity == 0).mean()),
         intervals=None if each.intervals is None else float(each.intervals.mean()),
+        median_width=float(np.median(each.widths)),
     )
 
 
@@ -132,7 +139,7 @@ def _fifths(spread: np.ndarray) -> list[np.ndarray]:
 
 def worst_fifth(hits: np.ndarray, spread: np.ndarray) -> float:
     """Return the lowest coverage among the fifths of the cases, sorted by ensemble spread."""
-    return min(float(hits[rows].mean()) for rows in _fifths(spread))
+    return min(float(np.nanmean(hits[rows])) for rows in _fifths(spread))
 
 
 class CoverageOfParts:
@@ -237,6 +244,7 @@ def rank_histogram(ensembles: np.ndarray, observations: np.ndarray) -> np.ndarra
         gaps = ensembles[:, :, coordinate] - observations[:, None, coordinate].astype(float)
         below, tied = ((gaps < 0) & present).sum(axis=1), ((gaps == 0) & present).sum(axis=1)
         position = (below + rng.random(n) * (tied + 1)) / (present.sum(axis=1) + 1)
+        position = position[~np.isnan(observations[:, coordinate])]
         counts.append(np.histogram(position, members + 1, (0, 1))[0])
     return np.array(counts)
 
@@ -275,7 +283,8 @@ def evaluate(
     >>> summary["cases"], round(summary["coverage"], 1)
     (1000, 0.9)
     """
-    return assess(model, as_cases(ensembles, observations, **layout), online, delay).as_evaluation()
+    cases = as_cases(ensembles, observations, partial=model.takes_gaps, **layout)
+    return assess(model, cases, online, delay).as_evaluation()
 
 
 def backtest(
@@ -321,7 +330,7 @@ def backtest(
     >>> summary["cases"], round(summary["coverage"], 1)
     (184, 0.9)
     """
-    cases = as_cases(cases, observations, **layout)
+    cases = as_cases(cases, observations, partial=model.takes_gaps, **layout)
     return assess_past(model, cases, start, delay, step).as_evaluation()
 
 
@@ -348,7 +357,8 @@ def assess(
     if online:
         cases = cases[np.argsort(cases.times(), kind="stable")]
     sets = model.track(cases, delay=delay, step=step) if online else model.predict(cases)
-    return _assessment(model, cases, sets, _places(model, cases), online, int(reused.sum()))
+    places, skill = _places(model, cases), skill_of(model, cases, sets)
+    return _assessment(model, cases, sets, places, skill, online, int(reused.sum()))
 
 
 def assess_past(
@@ -360,13 +370,14 @@ def assess_past(
     progress: Progress | None = None,
 ) -> Assessment:
     runs = [
-        (rows, sets, _places(model, cases[rows]))
+        (rows, sets, _places(model, cases[rows]), skill_of(model, cases[rows], sets))
         for rows, sets in replay(model, cases, start, delay, step, progress)
     ]
-    rows, parts, places = zip(*runs, strict=True)
+    rows, parts, places, skills = zip(*runs, strict=True)
     tested = cases[np.concatenate(rows)]
     sets = type(parts[0]).joined(parts, tested.labels)
-    return _assessment(model, tested, sets, np.concatenate(places, axis=1), online=True, reused=0)
+    skill = skills[0] and Skill(*np.concatenate(skills, axis=1))
+    return _assessment(model, tested, sets, np.concatenate(places, axis=1), skill, True, reused=0)
 
 
 def _places(model: Predictor, cases: Cases) -> np.ndarray:
@@ -374,11 +385,17 @@ def _places(model: Predictor, cases: Cases) -> np.ndarray:
     calibration = model.calibration_
     scores, groups = model.scores(calibration.fit, cases), calibration.groups_of(cases)
     ranks = calibration.by_group.uniform_ranks(scores, groups, new=True)
-    return np.stack([calibration.by_group.p_values(scores, groups), ranks])
+    return np.stack([calibration.p_values(scores, cases), ranks])
 
 
 def _assessment(
-    model: Predictor, cases: Cases, sets: Sets, places: np.ndarray, online: bool, reused: int
+    model: Predictor,
+    cases: Cases,
+    sets: Sets,
+    places: np.ndarray,
+    skill: Skill | None,
+    online: bool,
+    reused: int,
 ) -> Assessment:
     calibration, (p_values, ranks) = model.calibration_, places
     each = measure_cases(sets, cases.observed, sets.volume_estimate())
@@ -388,6 +405,7 @@ def _assessment(
         # A running level undoes the dependence of the scores, which only the hits then show.
         **vars(summarise(each, parts.starts, 1.0 if online else parts.worth)),
         **vars(parts.conditional()),
+        **vars(mean_scores(skill)),
         method=model.name,
         k=model.k_,
         alpha=model.alpha,
@@ -400,9 +418,10 @@ def _assessment(
         shift=score_shift(ranks, new, calibration),
         by_time=parts.by_time(),
         by_level=coverage_by_level(p_values, new, past),
+        by_coordinate=by_coordinate(cases, sets, skill),
         rank_histogram=rank_histogram(cases.ensembles, cases.observed),
     )
-    return Assessment(summary, cases, sets, each.volume)
+    return Assessment(summary, cases, sets, each.volume, skill)
 
 
 def compare(model: Predictor, cases: Cases, splits: Sequence[Split]) -> Comparison:
@@ -412,7 +431,10 @@ def compare(model: Predictor, cases: Cases, splits: Sequence[Split]) -> Comparis
         test = cases[new]
         sets = model.calibrate(cases[past]).predict(test)
         measured.append(measure_cases(sets, test.observed, sets.volume_estimate()))
-    pooled, coverages = CaseMeasures.joined(measured), [each.covered.mean() for each in measured]
+    pooled, coverages = (
+        CaseMeasures.joined(measured),
+        [np.nanmean(each.covered) for each in measured],
+    )
     # The splits share cases, so the range over them stands in for the binomial interval.
     measures = replace(summarise(pooled), coverage_low=min(coverages), coverage_high=max(coverages))
     spread = cases.spread()[np.concatenate([new for _, new in splits])]

@@ -121,7 +121,7 @@ def test_names_from_the_file_stay_text(terminal):
 def test_compare_pools_its_splits(terminal):
     ensembles, observations = save_cases("past.npz", 200)
     rows = terminal.json("compare", "past.npz", "--splits", 2, "--split_by", "random")["rows"]
-    assert [row["method"] for row in rows] == ["PCP", "CP4Gen", "Auto"]
+    assert [row["method"] for row in rows] == ["PCP", "CP4Gen", "Auto", "Band"]
     hits = []
     for seed in (0, 1):
         past, new = np.split(np.random.default_rng(seed).permutation(200), 2)
@@ -164,7 +164,7 @@ def test_cases_without_an_observation_are_counted(terminal):
         ("calibrate past.npz -o new.npz --k 2", "--CP_type CP4Gen"),
         ("predict past.npz model.npz", "not a file that cp4gen saved"),
         ("predict model.npz other.npz", "'snow'"),
-        ("predict model.npz past.npz -o regions.txt", ".json or .csv"),
+        ("predict model.npz past.npz -o regions.txt", ".nc or .json"),
         ("predict model.npz past.npz --alpha 90", "alpha"),
         ("compare past.npz --split_by place", "the choices are"),
     ],

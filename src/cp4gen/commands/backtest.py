@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_report_path(args.report)
     model = predictor_from(args)
-    cases, reading = read_cases(args, args.report, args.output)
+    cases, reading = read_cases(args, args.report, args.output, partial=model.takes_gaps)
     with show_progress() as progress:
         assessment = assess_past(model, cases, args.start, args.delay, args.step, progress)
     keep_reading(model, reading)

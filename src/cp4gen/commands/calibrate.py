@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from cp4gen import Predictor
+from cp4gen import Band, Predictor
 from cp4gen.commands.console import note, print_json
 from cp4gen.commands.methods import (
     add_alpha_argument,
@@ -36,7 +36,7 @@ def keep_reading(model: Predictor, reading: dict[str, Any]) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = predictor_from(args)
-    cases, reading = read_cases(args, args.output)
+    cases, reading = read_cases(args, args.output, partial=model.takes_gaps)
     calibration = model.calibrate(cases).calibration_
     keep_reading(model, reading)
     model.save(args.output)
@@ -51,8 +51,9 @@ def run(args: argparse.Namespace) -> None:
     else:
         tuned = f"tuned on {calibration.tuning_cases:,} cases and " * bool(calibration.tuning_cases)
         groups = f" in {len(calibration.by_group.sorted)} groups" * calibration.by_group.grouped
+        pieces = f" with K = {model.k_}" * (not isinstance(model, Band))
         print(
-            f"{model.name} with K = {model.k_} for {100 * (1 - model.alpha):g}% coverage, "
+            f"{model.name}{pieces} for {100 * (1 - model.alpha):g}% coverage, "
             f"{tuned}calibrated on {len(calibration.scores):,} cases{groups}."
         )
         if "summary" in calibration.learned:

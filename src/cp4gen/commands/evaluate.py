@@ -5,16 +5,14 @@ from pathlib import Path
 
 from cp4gen import Predictor
 from cp4gen.commands.console import note, print_json, print_table, with_flags
-from cp4gen.commands.lines import measures_line
+from cp4gen.commands.lines import band_lines, measures_line
 from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
     saved_predictor,
 )
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.conformal.timeline import clock
-from cp4gen.core.cases import coordinate_names
 from cp4gen.metrics import Assessment, assess
-from cp4gen.reports.gallery import gallery
 from cp4gen.reports.page import alerts, write_report
 
 
@@ -51,7 +49,13 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("-o saves the predictor that --online updates; the page is --report")
     check_report_path(args.report)
     model = saved_predictor(args)
-    cases, _ = read_cases(args, args.report, args.output, expected=model.calibration_.expected)
+    cases, _ = read_cases(
+        args,
+        args.report,
+        args.output,
+        expected=model.calibration_.expected,
+        partial=model.takes_gaps,
+    )
     assessment = assess(model, cases, args.online, args.delay, args.step)
     show_outcome(args, model, assessment, ", online" * args.online)
 
@@ -60,27 +64,26 @@ def show_outcome(
     args: argparse.Namespace, model: Predictor, assessment: Assessment, how: str
 ) -> None:
     """Save the predictor and the report where they are asked for, and print the figures."""
-    summary, cases, regions, volumes = assessment
+    summary, cases = assessment.summary, assessment.cases
     if args.output:
         model.save(args.output)
         note(f"saved {args.output}")
     is_timed = cases.known is not None or model.calibration_.tracking.delay is not None
     if summary.online and not is_timed and clock(cases) is not None:
         note("Each observation was taken to arrive before the next date; --delay says otherwise.")
-    title = f"{model.name} sets for {100 * (1 - model.alpha):g}% coverage"
+    title = (
+        f"{model.name}{' sets' * (not assessment.skill)} for {100 * (1 - model.alpha):g}% coverage"
+    )
     title += f"{how}: {len(cases):,} cases of {Path(args.files[0]).name}"
     title += f" and {len(args.files) - 1} more" * (len(args.files) > 1)
     warnings = list(map(with_flags, alerts(summary)))
     if args.report:
-        remarks = [*cases.notes, model.calibration_.learned.get("summary", "")]
-        picture = gallery(regions, cases, "", model.name)
-        names = coordinate_names(cases)
-        write_report(args.report, title, remarks, warnings, summary, volumes, names, picture)
+        write_report(args.report, title, warnings, assessment, model.calibration_.learned)
         note(f"saved {args.report}")
     if args.json:
         print_json(summary)
     else:
-        print_table([measures_line(summary)], title)
+        print_table(band_lines(summary) if assessment.skill else [measures_line(summary)], title)
         if groups := summary.by_group:
             print()
             print_table([{"group": g.group, "cases": g.cases} | measures_line(g) for g in groups])

@@ -6,12 +6,13 @@ from dataclasses import fields
 from typing import Any
 
 from cp4gen import METHODS, Predictor, load
+from cp4gen.bands.scores import SIDES
 from cp4gen.commands.console import one_of
 from cp4gen.conformal.rank import check_alpha
 from cp4gen.conformal.stored import UnknownClassError
 from cp4gen.core.cases import Cases
 from cp4gen.experiments.own_code import import_own, own_class
-from cp4gen.experiments.settings import METHOD_OPTIONS
+from cp4gen.experiments.settings import METHOD_OPTIONS, STUDY_METHODS
 
 
 def method_class(name: str) -> type[Predictor]:
@@ -39,6 +40,9 @@ def build_predictor(method: str, alpha: float, seed: int, **options: Any) -> Pre
     for name in given.keys() - takes:
         owner = next(each for each in METHODS if name in parameters_of(each))
         raise ValueError(f"--{name} is a setting of --CP_type {owner}, not of {method}")
+    for name, parse in (("limits", _limits), ("context", _context)):
+        if name in given:
+            given[name] = parse(given[name])
     given |= {"seed": seed} if "seed" in takes else {}
     return method_class(method)(alpha=check_alpha(alpha), **given)
 
@@ -49,14 +53,15 @@ def predictor_from(args: argparse.Namespace) -> Predictor:
 
 
 def methods_for(cases: Cases) -> list[str]:
-    return [name for name in METHODS if name != "HD-PCP" or cases.confidence is not None]
+    usable = [n for n, kind in METHODS.items() if cases.levels is None or kind.takes_quantiles]
+    return [name for name in usable if name != "HD-PCP" or cases.confidence is not None]
 
 
 def add_method_arguments(parser: argparse.ArgumentParser, many: bool = False) -> None:
     """Add the method and its parameters; with `many`, each takes several values."""
     several: dict[str, Any] = {"nargs": "+"} if many else {}
 
-    default = "all of ours" if many else "Auto"
+    default = ", ".join(STUDY_METHODS) if many else "Auto"
 
     def add(*flags: str, **options: Any) -> None:
         parser.add_argument(*flags, **several, **options)
@@ -72,6 +77,13 @@ def add_method_arguments(parser: argparse.ArgumentParser, many: bool = False) ->
     add("--keep", type=_or_auto(float), help="HD-PCP: the share of members kept (default: auto)")
     add("--objective", **one_of(["log_volume", "mean_volume"]), help="Auto: what it minimises")
     add("--max_components", type=int, help="Auto: the most ellipsoids in a set")
+    add("--cover", type=_cover, help="Band: all values of a case (default), each, or a share")
+    add("--side", **one_of(SIDES), help="Band: the bounds to calibrate (default: both)")
+    # With `many`, each word is one choice, such as 0,none or season,station.
+    words: dict[str, Any] = {} if many else {"nargs": "+", "action": _Joined}
+    text = "Band: LOWER UPPER, each a number, none, or a list with commas; none; or auto (default)"
+    add("--limits", **words, help=text)
+    add("--context", **words, help="Band: season or names of labels; none; or auto (default)")
 
 
 def add_alpha_argument(parser: argparse.ArgumentParser, **options: Any) -> None:
@@ -96,6 +108,38 @@ def saved_predictor(args: argparse.Namespace) -> Predictor:
     if not isinstance(model, Predictor):
         raise ValueError(f"{args.model} holds a generator, not a calibrated predictor")
     return model if args.alpha is None else model.set_params(alpha=check_alpha(args.alpha))
+
+
+class _Joined(argparse.Action):
+    """Keeps a flag's words as one text, which a run's settings can hold."""
+
+    def __call__(self, parser: Any, args: Any, words: Any, flag: Any = None) -> None:
+        setattr(args, self.dest, ";".join(words))
+
+
+def _cover(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text.lower()
+
+
+def _limits(text: str) -> Any:
+    if (word := text.lower()) in ("auto", "none"):
+        return None if word == "none" else word
+    try:
+        lower, upper = (
+            [None if each.strip() in ("none", "") else float(each) for each in side.split(",")]
+            for side in word.split(";" if ";" in word else ",")
+        )
+    except ValueError:
+        raise ValueError("--limits takes LOWER UPPER, as in 0 none; or none; or auto") from None
+    return tuple(side[0] if len(side) == 1 else side for side in (lower, upper))
+
+
+def _context(text: str) -> Any:
+    names = [name.strip() for name in text.replace(";", ",").split(",")]
+    return {"auto": "auto", "none": None}.get(text.lower(), names)
 
 
 def _or_auto(kind: type) -> Callable[[str], Any]:

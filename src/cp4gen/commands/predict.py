@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from cp4gen.commands.console import note, print_table
+from cp4gen.commands.issuing import add_issuing_arguments, is_issued, issue
 from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
     saved_predictor,
 )
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.core.text import counted
-from cp4gen.reports.writers import check_regions_path, table_rows, write_json, write_regions
+from cp4gen.reports.writers import table_rows, write_json, write_regions
 
 _MOST_ROWS_SHOWN = 20
 
@@ -21,14 +22,16 @@ _MOST_ROWS_SHOWN = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saved_predictor_arguments(parser)
     add_file_arguments(parser, observations=False)
-    parser.add_argument("-o", "--output", help="regions.json (ellipsoids) or regions.csv (bounds)")
+    parser.add_argument(
+        "-o", "--output", help=".json (whole sets), or .csv, .parquet or .nc (bounds)"
+    )
+    add_issuing_arguments(parser)
     add_force_argument(parser, "file of sets")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output:
-        check_regions_path(args.output)
     model = saved_predictor(args)
+    by_value = is_issued(args, model)
     cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
     regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)
     about: dict[str, Any] = {"method": model.name, "alpha": model.alpha}
@@ -36,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
         about["running_levels"] = levels
     if everything := int(regions.is_everything.sum()):
         note(f"warning: {everything:,} of the sets are the whole space")
+    if by_value:
+        return issue(args, model, cases, regions, about)
     if args.output:
         write_regions(args.output, regions, **about)
         note(f"saved {counted(len(regions), 'region')} in {args.output}")

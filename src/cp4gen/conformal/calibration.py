@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cp4gen.conformal.groups import GroupedScores
+from cp4gen.conformal.context import Context
+from cp4gen.conformal.groups import GroupedScores, by_group
 from cp4gen.conformal.tracking import Tracking
 from cp4gen.core.cases import Cases
 from cp4gen.files.predictors import Sections
@@ -24,6 +25,11 @@ class Calibration:
     `keys` recognise the cases that tuned or calibrated it. If they were dated, `effective_cases`
     is how many independent cases the scores are worth, and `spacing` the usual time between dates.
     Files of version 1 have none of these.
+
+    If the fit has a `context`, `fallbacks` holds the same cases' scores without each subset of its
+    labels. A new case that lacks some, or has an unseen value, is judged by those. It never gets a
+    smaller set than `scores` would give it, so the guarantee over all cases stands. `kept` holds
+    any other arrays that a method takes from the calibration cases.
     """
 
     fit: Any
@@ -36,10 +42,57 @@ class Calibration:
     effective_cases: float | None = None
     spacing: float | None = None
     tracking: Tracking = field(default_factory=Tracking)
+    fallbacks: np.ndarray | None = None
+    kept: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def by_group(self) -> GroupedScores:
         return GroupedScores(self.scores, self.groups)
+
+    @cached_property
+    def _by_unknown(self) -> list[GroupedScores]:
+        others = () if self.fallbacks is None else self.fallbacks
+        return [self.by_group, *(GroupedScores(scores, self.groups) for scores in others)]
+
+    def unknown(self, cases: Cases) -> np.ndarray:
+        """Return the labels of the context that each case must do without, as bits."""
+        context = getattr(self.fit, "context", None)
+        return context.unknown(cases) if isinstance(context, Context) else np.zeros(len(cases), int)
+
+    def thresholds_of(
+        self, group: str, unknown: np.ndarray, alpha: float, level: float | None, span: float
+    ) -> np.ndarray:
+        """Return the thresholds of cases that share a group and a running level."""
+        thresholds = np.empty((len(unknown), *self.scores.shape[1:]))
+        thresholds[:] = usual = self.by_group.threshold(group, alpha, level, span)
+        for bits in set(unknown[unknown > 0].tolist()):
+            own = self._by_unknown[bits].threshold(group, alpha, level, span)
+            thresholds[unknown == bits] = np.maximum(usual, own)
+        return thresholds
+
+    def thresholds(self, cases: Cases, alpha: float, levels: np.ndarray | None) -> np.ndarray:
+        """Return each case's threshold, at alpha or at its own running level."""
+        thresholds, unknown = np.empty((len(cases), *self.scores.shape[1:])), self.unknown(cases)
+        groups = dict(by_group(self.groups_of(cases), len(cases)))
+        for name, rows in groups.items():
+            for level, own in by_group(None if levels is None else levels[rows], len(rows)):
+                at, running = rows[own], None if levels is None else level
+                thresholds[at] = self.thresholds_of(
+                    name, unknown[at], alpha, running, self.tracking.span
+                )
+        self.by_group.warn_if_too_few(list(groups), alpha)
+        return thresholds
+
+    def p_values(self, scores: np.ndarray, cases: Cases) -> np.ndarray:
+        """Return the p-values of the cases' scores, which agree with their thresholds."""
+        groups = self.groups_of(cases)
+        p_values = self.by_group.p_values(scores, groups)
+        for bits, rows in by_group(self.unknown(cases), len(cases)):
+            if bits:
+                own = None if groups is None else groups[rows]
+                fallback = self._by_unknown[bits].p_values(scores[rows], own)
+                p_values[rows] = np.maximum(p_values[rows], fallback)
+        return p_values
 
     def groups_of(self, cases: Cases) -> np.ndarray | None:
         """Return the groups that choose the cases' thresholds, if there are several."""
@@ -64,7 +117,8 @@ class Calibration:
         )
         state = {name: getattr(self, name) for name in names}
         return {
-            "calibration": state,
+            "calibration": {**state, "fallbacks": self.fallbacks},
+            "kept": self.kept,
             "expected": self.expected.stored(),
             "tracking": vars(self.tracking),
         }
@@ -73,4 +127,5 @@ class Calibration:
     def from_sections(cls, fit: Any, sections: Sections) -> "Calibration":
         expected = Expected.restored(sections["expected"])
         tracking = Tracking.restored(**sections["tracking"])
-        return cls(fit, expected=expected, tracking=tracking, **sections["calibration"])
+        kept = sections.get("kept", {})
+        return cls(fit, expected=expected, tracking=tracking, kept=kept, **sections["calibration"])

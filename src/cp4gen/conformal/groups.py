@@ -54,25 +54,6 @@ class GroupedScores:
             thresholds[columns] = running_threshold(scores[:count, columns], alpha, level, span)
         return thresholds
 
-    def thresholds(
-        self,
-        groups: np.ndarray | None,
-        n: int,
-        alpha: float,
-        levels: np.ndarray | None = None,
-        span: float = 1.0,
-    ) -> np.ndarray:
-        """Return each case's threshold, at alpha or at its own running level."""
-        thresholds, seen = np.empty((n, *self.shape)), []
-        for name, rows in by_group(groups, n):
-            for level, own in by_group(None if levels is None else levels[rows], len(rows)):
-                thresholds[rows[own]] = self.threshold(
-                    name, alpha, None if levels is None else level, span
-                )
-            seen.append(name)
-        self.warn_if_too_few(seen, alpha)
-        return thresholds
-
     def p_values(self, scores: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         """Return (1 + the calibration scores at least as large) / (1 + all of them)."""
         below, _, count = self._places(scores, groups)

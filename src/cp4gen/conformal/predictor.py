@@ -13,9 +13,10 @@ import numpy as np
 
 from cp4gen.conformal.calibration import Calibration, NotCalibratedError
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
+from cp4gen.conformal.context import without_context
 from cp4gen.conformal.groups import ALL_CASES, GroupedScores, by_group
 from cp4gen.conformal.holdout import holdout_mask, holdout_size, tuning_cases
-from cp4gen.conformal.rank import check_alpha, conformal_rank, score_at_rank
+from cp4gen.conformal.rank import check_alpha, conformal_rank
 from cp4gen.conformal.reuse import are_reused, case_keys
 from cp4gen.conformal.stored import write_model
 from cp4gen.conformal.timeline import arrivals, clock, delay_on_clock, effective_size, spacing_of
@@ -163,14 +164,13 @@ class Predictor(ABC):
     def nonconformity(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
         """Return each observation's score, (cases,): the larger, the less it fits its ensemble."""
         cases = self._new_cases(ensembles, observations, layout)
-        return self.scores(self.calibration_.fit, cases)
+        return self.least_scores(self.calibration_.fit, cases)
 
     def p_value(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
         """Return conformal p-values: an observation is inside at level alpha when p > alpha."""
         cases = self._new_cases(ensembles, observations, layout)
         calibration = self.calibration_
-        groups = calibration.groups_of(cases)
-        return calibration.by_group.p_values(self.scores(calibration.fit, cases), groups)
+        return calibration.p_values(self.least_scores(calibration.fit, cases), cases)
 
     def track(
         self,
@@ -197,13 +197,15 @@ class Predictor(ABC):
             raise ValueError(f"`step` must be strictly between 0 and 1, not {step}")
         tracking = replace(tracking, step=step)
         family = self.family(calibration.fit, cases)
-        scores = family.scores(cases.observed)
+        scores, unknown = family.scores(cases.observed), calibration.unknown(cases)
         thresholds, counted = np.empty(scores.shape), ~np.isnan(scores)
         if starts is not None:
             counted[are_reused(cases, calibration.keys)] = False
 
         def judge(group: str, level: float, rows: np.ndarray) -> float | None:
-            thresholds[rows] = calibration.by_group.threshold(group, alpha, level, tracking.span)
+            thresholds[rows] = calibration.thresholds_of(
+                group, unknown[rows], alpha, level, tracking.span
+            )
             missed = (scores[rows] > thresholds[rows])[counted[rows]]
             return float(missed.mean()) if missed.size else None
 
@@ -258,10 +260,7 @@ class Predictor(ABC):
                 ends = " to ".join(dict.fromkeys(f"{x:.4g}" for x in (levels.min(), levels.max())))
                 used = f"the running level {ends} for alpha = {alpha:g}"
             logging.getLogger("cp4gen").info("using %s", used)
-        groups = calibration.groups_of(cases)
-        return calibration.by_group.thresholds(
-            groups, len(cases), check_alpha(alpha), levels, calibration.tracking.span
-        )
+        return calibration.thresholds(cases, check_alpha(alpha), levels)
 
     @property
     def calibration_(self) -> Calibration:
@@ -343,6 +342,15 @@ class Predictor(ABC):
         """Return the scores that `family` gives the cases' observations, in less memory."""
         return score_cases(fit, cases)
 
+    def least_scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        """Return the least thresholds that hold the observations, if `scores` breaks ties."""
+        return self.scores(fit, cases)
+
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether an observation may be missing in some coordinates."""
+        return False
+
     # The steps of `calibrate`, which experiments repeat for the candidates that were not chosen.
 
     def holdout(self, cases: Cases) -> np.ndarray:
@@ -360,13 +368,15 @@ class Predictor(ABC):
     def tuning_sets(self, fit: Any, tuning: Cases) -> Sets:
         """Return the tuning cases' sets at their own threshold, at most their largest score."""
         family, n = self.family(fit, tuning), len(tuning)
-        scores = np.sort(family.scores(tuning.observed))
-        threshold = score_at_rank(scores, min(conformal_rank(n, self.alpha), n))
-        return family.sets(np.full(n, threshold))
+        scores = np.sort(family.scores(tuning.observed), axis=0)
+        threshold = np.fmax.reduce(scores[: conformal_rank(n, self.alpha)])
+        return family.sets(np.full(scores.shape, threshold))
 
     def with_fit(self: _Self, fit: Any, cases: Cases, held_out: np.ndarray) -> _Self:
         """Return a copy that is calibrated with this fit, on the cases that are not held out."""
-        model, scores, starts = copy(self), self.scores(fit, cases)[~held_out], clock(cases)
+        model, starts = copy(self), clock(cases)
+        each = [self.scores(own, cases)[~held_out] for own in (fit, *without_context(fit))]
+        scores = each[0]
         effective = None
         if starts is not None:  # Of ranks, since a few scores may be huge.
             ranks = GroupedScores(scores, None).p_values(scores, None)
@@ -378,6 +388,7 @@ class Predictor(ABC):
             tuning_cases=int(held_out.sum()),
             expected=Expected.of(cases),
             effective_cases=effective,
+            fallbacks=np.stack(each[1:]) if len(each) > 1 else None,
             spacing=spacing_of(starts),
         )
         return model
@@ -394,7 +405,7 @@ class Predictor(ABC):
         )
 
     def _cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        cases = as_cases(ensembles, observations, **layout)
+        cases = as_cases(ensembles, observations, partial=self.takes_gaps, **layout)
         if cases.levels is not None and not self.takes_quantiles:
             raise ValueError(
                 f"these forecasts are quantiles, and {self.name} needs joint samples: quantiles "

@@ -73,10 +73,15 @@ def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, spa
     n = len(sorted_scores)
     if running_rank(n, alpha) > n:
         return math.inf
+    if np.isposinf(sorted_scores[-1]).any():  # Such as the scores of values past a limit.
+        largest = np.where(sorted_scores < math.inf, sorted_scores, -math.inf).max(axis=0)
+        ceiling = np.maximum(largest, sorted_scores[running_rank(n, alpha) - 1])
+        sorted_scores = np.minimum(sorted_scores, ceiling)
     if (rank := max(running_rank(n, level), 1)) <= n:
         return sorted_scores[rank - 1]
     top, middle = sorted_scores[-1], sorted_scores[(n - 1) // 2]
-    width = np.where(top > middle, top - middle, np.where(top != 0, np.abs(top), 1.0))
+    with np.errstate(invalid="ignore"):
+        width = np.where(top > middle, top - middle, np.where(top != 0, np.abs(top), 1.0))
     return top + width * (2 ** min((1 / (n + 1) - level) / span, _MOST_DOUBLINGS) - 1)
 
 

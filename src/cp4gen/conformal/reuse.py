@@ -33,6 +33,16 @@ def case_keys(cases: Cases) -> np.ndarray:
     return keys
 
 
+def case_draws(cases: Cases) -> np.ndarray:
+    """Return a uniform number for each case, (cases, 1), the same whenever the case is met again.
+
+    Cases with no labels may be identical, so their positions tell them apart.
+    """
+    places = np.arange(len(cases), dtype=np.uint64) * np.uint64(not cases.labels)
+    bits = _mixed(_mixed(case_keys(cases) + places)) >> np.uint64(12)
+    return (bits[:, None] + 0.5) / 2**52
+
+
 def are_reused(cases: Cases, past: np.ndarray | None) -> np.ndarray:
     """Mark the cases whose keys are among the `past` ones; a file of version 1 has none."""
     if past is None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from cp4gen.conformal.calibration import Calibration
 from cp4gen.files.atomic import PathLike
@@ -19,11 +19,10 @@ def write_model(path: PathLike, model: Any) -> None:
     fit = model.calibration_.fit
     if not is_dataclass(fit):
         raise ValueError(f"cannot save {model.name}: its fit must be a dataclass, not {fit!r}")
-    values = {field.name: getattr(fit, field.name) for field in fields(fit) if field.init}
     sections = {
         "classes": {"method": _stored_name(type(model)), "fit": _stored_name(type(fit))},
         "method": model.get_params(),
-        "fit": values,
+        "fit": _flat(fit),
     }
     write_predictor(path, sections | model.calibration_.sections())
 
@@ -37,10 +36,32 @@ def read_model(path: PathLike, base: type, ours: Mapping[str, type]) -> Any:
         if not (issubclass(method, base) and _is_fit(fit)):
             raise TypeError("it names classes that are no predictor and fit")
         model = method(**sections["method"])
-        model.calibration_ = Calibration.from_sections(fit(**sections["fit"]), sections)
+        model.calibration_ = Calibration.from_sections(_nested(fit, sections["fit"]), sections)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: it has a missing or unknown part, {error}") from error
     return model
+
+
+def _flat(fit: Any) -> dict[str, Any]:
+    """A dataclass's values by name; those of a dataclass within it are named `part.name`."""
+    flat: dict[str, Any] = {}
+    for name in (field.name for field in fields(fit) if field.init):
+        if is_dataclass(value := getattr(fit, name)):
+            flat |= {f"{name}.{key}": inner for key, inner in _flat(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _nested(kind: Any, flat: Mapping[str, Any]) -> Any:
+    """Undo `_flat`. A part's class comes from the annotations of `kind`, never from the file."""
+    values = {name: value for name, value in flat.items() if "." not in name}
+    for part in {name.partition(".")[0] for name in flat.keys() - values.keys()}:
+        own = {k.partition(".")[2]: v for k, v in flat.items() if k.startswith(f"{part}.")}
+        if not is_dataclass(inner := get_type_hints(kind)[part]):
+            raise TypeError(f"{part!r} is not annotated as a dataclass")
+        values[part] = _nested(inner, own)
+    return kind(**values)
 
 
 def _is_fit(kind: Any) -> bool:

@@ -151,6 +151,15 @@ class Sets(ABC):
         """The logarithm of `volume`, finite even where the volume overflows or underflows."""
         return self.volume_estimate(**options)[1]
 
+    def widths(self) -> np.ndarray:
+        """The distance between `bounds`, (cases, d), in the data's units; 0 for an empty set."""
+        lower, upper = self.bounds()
+        return (upper - lower).clip(0)
+
+    def hits(self, observations: np.ndarray) -> np.ndarray:
+        """What coverage averages: `contains`, or (cases, d) if each value has its own promise."""
+        return self.contains(observations)
+
     def intervals(self) -> list[np.ndarray]:
         """For d = 1, each case's disjoint closed intervals in ascending order, as (m, 2)."""
         self._require_line("intervals")

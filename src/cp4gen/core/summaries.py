@@ -44,6 +44,7 @@ class Measures(Coverage):
     complexity: float
     empty_share: float
     intervals: float | None = optional()
+    median_width: float | None = optional()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,29 @@ class Shift:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary(Measures, Conditional):
+class Scores:
+    """Means over the values of bands, beside the raw ensemble's; less is better."""
+
+    interval_score: float | None = optional()
+    raw_interval_score: float | None = optional()
+    crps: float | None = optional()
+    raw_crps: float | None = optional()
+    raw_coverage: float | None = optional()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coordinate(Scores):
+    """One coordinate: the share of its values inside, and the raw median's mean error."""
+
+    name: str
+    coverage: float
+    median_width: float
+    bias: float
+    raw_median_width: float | None = optional()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Measures, Conditional, Scores):
     """How a predictor did on new cases."""
 
     method: str
@@ -105,4 +128,5 @@ class Summary(Measures, Conditional):
     shift: Shift
     by_time: list[Part]
     by_level: list[Level]
+    by_coordinate: list[Coordinate]
     rank_histogram: np.ndarray

@@ -11,9 +11,10 @@ from cp4gen.files.digest import digest
 
 DEFAULT_MEMBERS = 30
 ENSEMBLE_SIZES = (10, 20, 30, 50, 100, 200, 300)
-METHOD_OPTIONS = ("k", "keep", "objective", "max_components")
+METHOD_OPTIONS = ("k", "keep", "objective", "max_components", "cover", "side", "limits", "context")
 GENERATOR_OVERRIDES = ("n_samples", "n_epochs", "batch_size", "hidden_dim", "timesteps", "lr")
 PUBLISHED_METHODS = ("PCP", "HD-PCP", "CP4Gen")
+STUDY_METHODS = (*PUBLISHED_METHODS, "Auto")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Settings:
     lr: float | None = None
     # A later setting is optional, so that a run which does not use it keeps its name.
     generator: str | None = optional()
+    cover: str | float | None = optional()
+    side: str | None = optional()
+    limits: str | None = optional()
+    context: str | None = optional()
     split_by: str | None = optional()
     reading: dict[str, Any] | None = optional(hash=False)
 

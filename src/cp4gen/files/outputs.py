@@ -10,6 +10,7 @@ from cp4gen.files.archive import archive_kind
 from cp4gen.files.atomic import PathLike
 
 _START_BYTES = 1 << 20
+FORECAST_FORMAT = "cp4gen forecast, version 1"
 _REPORT = re.compile(
     r'<!doctype html><html lang="en"><head><meta charset="utf-8">.*<title>[^<]*coverage', re.DOTALL
 )
@@ -25,9 +26,17 @@ def _header(path: Path) -> list[str]:
 
 
 def _holds_sets(path: Path) -> bool:
+    """Hubverse rows do not count: they look like the forecasts that they were made from."""
+    if path.suffix.lower() in (".nc", ".parquet"):
+        with path.open("rb") as file:  # NetCDF has its attributes first, and Parquet last.
+            start = file.read(_START_BYTES)
+            file.seek(max(path.stat().st_size - _START_BYTES, 0))
+            return FORECAST_FORMAT.encode() in start + file.read()
     if re.match(r'\s*\{\s*"format": "cp4gen regions"', _start(path)):
         return True
     header = _header(path)
+    if {"lower", "median", "upper"} <= set(header):
+        return True
     return {"volume", "complexity"} <= set(header) and any(n.endswith(" lower") for n in header)
 
 

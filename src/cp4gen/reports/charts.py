@@ -7,7 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cp4gen.core.summaries import Coverage, Level
+from cp4gen.bands.sets import Bands
+from cp4gen.core.cases import Cases
+from cp4gen.core.summaries import Coordinate, Coverage, Level
+from cp4gen.reports.fans import Fan, Series, draw_fan, name_axis
 
 _INK, _ALERT = "#0072B2", "#D55E00"
 _MOST_GROUPS, _MOST_COORDINATES, _MOST_RANK_BINS = 60, 8, 25
@@ -44,6 +47,35 @@ def coverage_chart(
     ax.set(ylabel="coverage", xlim=(-0.6, len(kept) - 0.4))
     ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def fan_chart(fan: Fan, bands: Bands, cases: Cases, quartiles: np.ndarray, legend: bool) -> Figure:
+    figure, ax = _chart(4.6, 3.2)
+    draw_fan(ax, fan, bands, cases, quartiles)
+    if legend:
+        figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    return figure
+
+
+def lead_chart(
+    rows: Sequence[Coordinate], series: Series, measure: str, target: float | None = None
+) -> Figure:
+    """Draw "coverage" or "median_width" along a series, beside the raw ensemble's."""
+    figure, ax = _chart(4.6, 3.2)
+    own = [rows[column] for column in series.columns]
+    for name, color, label in ((measure, _INK, "band"), (f"raw_{measure}", "0.5", "raw ensemble")):
+        ax.plot(series.x, _column(own, name), "o-", color=color, markersize=3, label=label)
+    if target is None:
+        ax.set_ylabel(f"median width, {series.name[:30]}".rstrip(", "), parse_math=False)
+        ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
+    else:
+        ax.axhline(target, color="0.4", linestyle="--", linewidth=1)
+        ax.set_ylabel("values inside")
+        ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    name_axis(ax, series, [row.name for row in rows])
+    ax.legend(frameon=False)
     return figure
 
 

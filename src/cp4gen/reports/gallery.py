@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cp4gen.bands.sets import Bands
 from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.sets import Sets
 from cp4gen.core.text import counted, label_text
+from cp4gen.reports.fans import draw_fan, fans_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +33,11 @@ def gallery(
     color = METHOD_COLORS.get(method, _OTHER_METHODS)
     figure = Figure(figsize=(9.6, 6.6), layout="constrained")
     pale = to_hex((0.45 + 0.55 * np.array(to_rgb(color))).tolist())
-    if regions.dimension > 1:
+    is_fan = isinstance(regions, Bands) and regions.dimension > 1
+    if isinstance(regions, Bands) and is_fan:
+        for position, fan in enumerate(fans_of(cases), start=1):
+            draw_fan(figure.add_subplot(2, 3, position), fan, regions, cases)
+    elif regions.dimension > 1:
         _draw_panels(figure, regions, cases, color)
     elif x is not None and x.shape[1] == 1:
         _draw_along_x(figure, regions, cases, pale, x[:, 0])
@@ -39,10 +45,10 @@ def gallery(
         figure.set_figheight(5)
         _draw_side_by_side(figure.subplots(), regions, cases, pale)
     if title:
-        title += ", projected on pairs of coordinates" * (regions.dimension > 2)
+        title += ", projected on pairs of coordinates" * (regions.dimension > 2 and not is_fan)
         figure.suptitle(title, parse_math=False, fontweight="bold")
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

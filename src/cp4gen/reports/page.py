@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cp4gen.bands.sets import Bands
+from cp4gen.bands.skill import Skill
+from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.summaries import Coverage, Summary
 from cp4gen.core.text import display, from_logarithm
 from cp4gen.files.atomic import PathLike, write_text
 from cp4gen.files.strict_json import strict_json
+from cp4gen.metrics import Assessment
+from cp4gen.reports.fans import fans_of, series_of
+from cp4gen.reports.gallery import gallery
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,8 +36,15 @@ dd { margin: 0; font-size: 1.35rem; font-weight: 600; }
 .alert { border-left: 4px solid #D55E00; background: #fdf3ec; padding: .5rem .9rem; }
 main { display: flex; flex-wrap: wrap; gap: 2rem; margin-top: 2rem; }
 section { flex: 1 1 24rem; max-width: 100%; } section.wide { flex-basis: 100%; }
-img { width: 100%; }
+img { width: 100%; display: block; } dd small { font-size: .9rem; font-weight: 400; }
+.grid { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr));
+        gap: 1rem 2rem; } .grid img { max-width: 32rem; }
+.scroll { overflow-x: auto; } .scroll img { min-width: 40rem; }
+table { border-collapse: collapse; width: 100%; white-space: nowrap; font-size: .9rem; }
+th, td { text-align: right; padding: .15rem .5rem; font-variant-numeric: tabular-nums; }
+td:first-child { text-align: left; } tr:nth-child(even) { background: #f2f5f8; }
 """
+_MOST_ROWS, _MOST_SERIES = 24, 3
 
 
 def alerts(summary: Summary) -> list[str]:
@@ -48,56 +61,141 @@ def alerts(summary: Summary) -> list[str]:
         )
     if summary.whole_space_share:
         found.append(f"{summary.whole_space_share:.1%} of the sets are the whole space.")
+    worse = [
+        f"{name} ({display(raw)} against {display(ours)})"
+        for name, ours, raw in _scores(summary)
+        if raw < ours and display(raw) != display(ours)
+    ]
+    if worse:
+        found.append(
+            f"The raw ensemble did better on these cases, in {' and in '.join(worse)}. "
+            f"Its intervals held {summary.raw_coverage:.1%} of the values."
+        )
     return found
 
 
 def write_report(
     path: PathLike,
     title: str,
-    remarks: Sequence[str],
     warnings: Sequence[str],
-    summary: Summary,
-    volumes: np.ndarray,
-    coordinates: Sequence[str],
-    gallery: Figure,
+    assessment: Assessment,
+    learned: Mapping[str, Any],
 ) -> None:
-    figures = {
-        "coverage": f"{summary.coverage:.1%}",
-        "95% interval": f"{100 * summary.coverage_low:.1f}-{summary.coverage_high:.1%}",
-        "mean volume": display(from_logarithm(summary.volume, summary.log_volume)),
-        "median volume": display(from_logarithm(summary.median_volume, summary.log_median_volume)),
-        "pieces per set": f"{summary.complexity:.1f}",
-        "empty sets": f"{summary.empty_share:.1%}",
-    }
+    summary, cases, sets, _, skill = assessment
+    # What Auto learned of each coordinate is in the table.
+    remarks = [*cases.notes, "" if learned.get("too_narrow") else learned.get("summary", "")]
+    sections = [_table(summary, learned), *(_section(*parts) for parts in _charts(assessment))]
+    if isinstance(sets, Bands) and skill:
+        remarks.insert(0, _promise(sets, summary.alpha))
+        sections = [*_band_sections(summary, cases, sets, skill), *sections]
+    else:
+        explanation = (
+            "From the least to the most uncertain ensemble. Above two dimensions a set is "
+            "projected on pairs of coordinates, where a miss can look like a hit."
+            if cases.dimension > 1
+            else "Each bar is one case's set."
+        )
+        picture = gallery(sets, cases, "", summary.method)
+        sections.append(_section("Some of the sets", explanation, picture))
     page = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head>",
         f"<body><h1>{escape(title)}</h1>",
-        *(f"<p>{escape(remark)}</p>" for remark in remarks),
+        *(f"<p>{escape(remark)}</p>" for remark in remarks if remark),
         "<dl>",
-        *(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()),
+        *(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in _figures(summary)),
         "</dl>",
         *(f'<p class="alert">{escape(alert)}</p>' for alert in warnings),
         "<main>",
-        *(_section(*parts) for parts in _charts(summary, volumes, coordinates)),
-        _section(
-            "Some of the sets",
-            "From the least to the most uncertain ensemble. Above two dimensions a set is "
-            "projected on pairs of coordinates, where a miss can look like a hit."
-            if len(coordinates) > 1
-            else "Each bar is one case's set.",
-            gallery,
-        ),
+        *sections,
         "</main></body></html>\n",
     ]
     write_text(path, "\n".join(page))
 
 
-def _charts(
-    summary: Summary, volumes: np.ndarray, coordinates: Sequence[str]
-) -> list[tuple[str, str, Figure]]:
+def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
+    yield "coverage", f"{summary.coverage:.1%}"
+    yield "95% interval", f"{100 * summary.coverage_low:.1f}-{summary.coverage_high:.1%}"
+    yield "median width", display(summary.median_width)
+    if summary.crps is not None:
+        for name, ours, raw in _scores(summary):
+            yield name, f"{display(ours)} <small>raw {display(raw)}</small>"
+        return
+    yield "mean volume", display(from_logarithm(summary.volume, summary.log_volume))
+    yield "median volume", display(from_logarithm(summary.median_volume, summary.log_median_volume))
+    yield "pieces per set", f"{summary.complexity:.1f}"
+    yield "empty sets", f"{summary.empty_share:.1%}"
+
+
+def _scores(summary: Summary) -> list[tuple[str, float, float]]:
+    pairs = {
+        "interval score": (summary.interval_score, summary.raw_interval_score),
+        "CRPS": (summary.crps, summary.raw_crps),
+    }
+    return [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None]
+
+
+def _promise(bands: Bands, alpha: float) -> str:
+    what = {"all": "all values of a case at once", "each": "each value on its own"}.get(
+        str(bands.cover)
+    ) or f"at least {100 * float(bands.cover):g}% of a case's values"
+    kind = "The bands" if bands.side == "both" else f"The {bands.side} bounds"
+    return (
+        f"{kind} are meant to hold {what}, {100 * (1 - alpha):g}% of the time. The scores, and the "
+        "raw ensemble's figures, are those of each value on its own; less is better."
+    )
+
+
+def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -> Iterator[str]:
+    from cp4gen.reports.charts import fan_chart, lead_chart
+
+    quartiles, rows = np.stack([skill.lower_quartile, skill.upper_quartile]), summary.by_coordinate
+    fans = [fan_chart(f, bands, cases, quartiles, i == 0) for i, f in enumerate(fans_of(cases))]
+    yield _section("Some of the forecasts", "From the least to the most uncertain ensemble.", *fans)
+    charts = [
+        chart
+        for series in [each for each in series_of(cases) if len(each.columns) > 1][:_MOST_SERIES]
+        for chart in (
+            lead_chart(rows, series, "median_width"),
+            lead_chart(rows, series, "coverage", 1 - summary.alpha),
+        )
+    ]
+    if charts:
+        explanation = "Beside the interval between the raw ensemble's own quantiles."
+        if bands.cover != "each":
+            explanation += " To hold many values at once, a band must hold each one more often."
+        yield _section("Width and coverage by lead", explanation, *charts)
+
+
+def _table(summary: Summary, learned: Mapping[str, Any]) -> str:
+    rows: list[dict[str, Any]] = []
+    for position, row in enumerate(summary.by_coordinate):
+        cells = {"": row.name, "bias": row.bias}
+        if ratios := learned.get("too_narrow"):
+            cells |= {"learned bias": learned["bias"][position], "too narrow by": ratios[position]}
+        cells |= {"inside": f"{row.coverage:.1%}", "width": row.median_width}
+        if row.crps is not None:
+            cells |= {"raw inside": f"{row.raw_coverage:.1%}", "raw width": row.raw_median_width}
+            cells |= {"interval score": row.interval_score, "raw score": row.raw_interval_score}
+            cells |= {"CRPS": row.crps, "raw CRPS": row.raw_crps}
+        rows.append(cells)
+    step = -(-len(rows) // _MOST_ROWS)
+    lines = ["".join(f"<th>{name}</th>" for name in rows[0])]
+    lines += ["".join(f"<td>{escape(display(c))}</td>" for c in r.values()) for r in rows[::step]]
+    return (
+        '<section class="wide"><h2>By coordinate</h2><p>The bias is the raw median less the '
+        "observation, on average. Widths are medians, in the data's units."
+        + f" One coordinate in {step} is listed." * (step > 1)
+        + f'</p><div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
+        + "</section>"
+    )
+
+
+def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
     from cp4gen.reports.charts import coverage_chart, level_chart, rank_chart, volume_chart
+
+    summary, cases, _, volumes, skill = assessment
 
     def by(rows: Sequence[Coverage], labels: Sequence[str], wide: bool = False) -> Figure:
         return coverage_chart(rows, labels, 1 - summary.alpha, wide)
@@ -122,25 +220,34 @@ def _charts(
             "Successive periods, each named by its first date or case.",
             by(summary.by_time, starts),
         ),
-        ("Volumes", "Empty sets and the whole space are left out.", volume_chart(volumes)),
     ]
+    if not skill:
+        explanation = "Empty sets and the whole space are left out."
+        charts.append(("Volumes", explanation, volume_chart(volumes)))
     if summary.by_group:
         groups = by(summary.by_group, [each.group for each in summary.by_group], wide=True)
         charts.append(("Coverage by group", "With 95% intervals; the lowest 60 at most.", groups))
+    if cases.levels is not None:
+        return charts
     explanation = (
         "Where the observation falls among the raw members. Flat is ideal; a slope or one tall "
         "end shows bias, and a U shape an ensemble that is too narrow."
     )
-    ranks = rank_chart(summary.rank_histogram, coordinates)
+    ranks = rank_chart(summary.rank_histogram, coordinate_names(cases))
     return [*charts, ("Rank histogram", explanation, ranks)]
 
 
-def _section(heading: str, explanation: str, figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=150)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    width = "wide" if figure.get_figwidth() > 6 else "half"
+def _section(heading: str, explanation: str, *figures: Figure) -> str:
+    """Several figures share a row while they fit; a wide one scrolls on a narrow screen."""
+    images = []
+    for figure in figures:
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=150)
+        source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+        images.append(f'<img alt="{heading}" src="{source}">')
+    layout = "scroll" if figures[0].get_figwidth() > 6 else "grid"
+    width = "wide" if layout == "scroll" or len(figures) > 1 else "half"
     return (
         f'<section class="{width}"><h2>{heading}</h2><p>{explanation}</p>'
-        f'<img alt="{heading}" src="{source}"></section>'
+        f'<div class="{layout}">{"".join(images)}</div></section>'
     )

@@ -50,14 +50,16 @@ def write_regions(path: PathLike, regions: Sets, **about: Any) -> None:
             write_csv(file, table_rows(regions))
 
 
-def write_json(file: TextIO, regions: Sets, about: Mapping[str, Any]) -> None:
-    """Write one case to a line, so that no more than a block of them is held as text."""
+def write_json(
+    file: TextIO, regions: Sets, about: Mapping[str, Any], more: Mapping[str, Any] | None = None
+) -> None:
+    """Write a case to a line, with its row of each of `more`; only a block is held as text."""
     header = {"format": "cp4gen regions", "version": VERSION, **about}
     header["coordinates"] = coordinate_names(regions)
     file.write(json.dumps(strict_json(header))[:-1])
     file.write(', "cases": [')
     for position, (case, block, index) in enumerate(_described(regions)):
-        case |= block.details(index)
+        case |= block.details(index) | {name: rows[position] for name, rows in (more or {}).items()}
         file.write(("," if position else "") + "\n" + json.dumps(strict_json(case)))
     file.write("\n]}\n")
 

@@ -1,0 +1,86 @@
+"""`Curves`: each value's quantile function, read in both directions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cp4gen.bands.model import MEDIAN, POSITIONS
+from cp4gen.core.checks import LARGEST_VALUE
+
+# Far more than rounding can move a quantile, as a share of the numbers that it is made from.
+_ROUNDING = 2.0**-44
+
+
+class Curves(NamedTuple):
+    """Quantile functions of the position, which is the logit of the level.
+
+    They pass through the `knots` (levels, cases, d), go on straight past the outer ones, are
+    rounded in the coordinates that are `whole` (d,), and are cut at `lower` and `upper`.
+    """
+
+    knots: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    whole: np.ndarray
+
+    def at(self, positions: np.ndarray, outwards: int = 0) -> np.ndarray:
+        """Return the values at positions (cases, d) or (p, cases, d).
+
+        `outwards`, 1 or -1, moves a bound by more than its rounding error, so that an observation
+        whose score equals the threshold is inside.
+        """
+        positions = np.broadcast_arrays(positions, self.lower)[0]
+        start, value, slope = self._pieces(POSITIONS.searchsorted(positions))
+        with np.errstate(over="ignore"):
+            values = value + slope * (positions - start)
+        if outwards:
+            extent = np.abs(self.knots[0]) + np.abs(self.knots[-1])
+            values += outwards * _ROUNDING * (extent + np.abs(values).clip(max=LARGEST_VALUE))
+        if self.whole.any():
+            values = np.where(self.whole, np.floor(values + 0.5), values)
+        return np.clip(values, self.lower, self.upper)
+
+    def first(self, values: np.ndarray) -> np.ndarray:
+        """Return the least position at which the curves reach these values, (cases, d)."""
+        found = self._position(np.where(self.whole, np.ceil(values) - 0.5, values))
+        return np.where(values <= self.lower, -np.inf, np.where(values > self.upper, np.inf, found))
+
+    def last(self, values: np.ndarray) -> np.ndarray:
+        """Return the greatest position at which the curves have not passed these values."""
+        found = self._position(np.where(self.whole, np.floor(values) + 0.5, values))
+        return np.where(values >= self.upper, np.inf, np.where(values < self.lower, -np.inf, found))
+
+    def _position(self, values: np.ndarray) -> np.ndarray:
+        start, value, slope = self._pieces((self.knots < values).sum(axis=0))
+        return start + (values - value) / slope
+
+    def _pieces(self, above: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A position, its value and the slope of the straight piece that ends at knot `above`."""
+        last = len(POSITIONS) - 1
+        left = np.clip(above - 1, 0, last - 1)
+        cells = np.indices(self.lower.shape, sparse=True)
+        low, high = (self.knots[(at, *cells)] for at in (left, left + 1))
+        slope = (high - low) / np.diff(POSITIONS)[left]
+        # The outermost piece may be flat by chance, and a tail must not be.
+        is_tail, start = (above == 0) | (above > last), POSITIONS[np.clip(above - 1, 0, last)]
+        value = np.where(above > last, high, low)
+        overall = np.abs(value - self.knots[MEDIAN]) / POSITIONS[-1]
+        slope = np.where(is_tail, np.maximum(slope, overall), slope)
+        return start, value, np.maximum(slope, np.spacing(np.abs(value)) + 1 / LARGEST_VALUE)
+
+
+def within(first: np.ndarray, last: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the positions that part the chance between `first` and `last` in these shares.
+
+    A value that a curve holds for a while, such as no rain, has a range of positions. A uniform
+    share then gives the position that it would have had without the tie.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        below, above = (
+            np.logaddexp(
+                np.log1p(-shares) - np.logaddexp(0, sign * first),
+                np.log(shares) - np.logaddexp(0, sign * last),
+            )
+            for sign in (-1, 1)
+        )
+        return np.where(first < last, np.clip(below - above, first, last), first)

@@ -1,0 +1,45 @@
+"""The raw ensemble's quantiles, which are all that Band reads of it."""
+
+import numpy as np
+
+from cp4gen.core.cases import Cases
+
+
+def raw_quantiles(
+    ensembles: np.ndarray, levels: np.ndarray, given: np.ndarray | None = None
+) -> np.ndarray:
+    """Return each value's quantiles, (levels, cases, d), as `numpy.nanquantile` gives them.
+
+    Members that are themselves the quantiles at the levels `given` are interpolated between
+    those, and held constant past them.
+
+    >>> raw_quantiles(np.array([[[1.0], [np.nan], [3.0]]]), np.array([0.25, 0.5])).ravel()
+    array([1.5, 2. ])
+    """
+    members = np.moveaxis(ensembles, 1, 2)
+    ordered = np.sort(members, axis=2)
+    missing = np.isnan(members) if np.isnan(ordered[..., -1]).any() else None
+    last = np.full(ordered.shape[:2], ordered.shape[2] - 1)
+    if missing is not None:
+        last = np.maximum(last - missing.sum(axis=2), 0)
+    places = last[..., None] * levels
+    if given is not None:
+        places[:] = np.interp(levels, given, np.arange(len(given)))
+        if missing is not None:
+            for absent in np.unique(missing[missing.any(axis=2)], axis=0):
+                kept = given[~absent] if not absent.all() else given[:1]
+                places[(missing == absent).all(axis=2)] = np.interp(levels, kept, range(len(kept)))
+    below = places.astype(int)
+    low, high = (
+        np.take_along_axis(ordered, place, axis=2).astype(float)
+        for place in (below, np.minimum(below + 1, last[..., None]))
+    )
+    return np.ascontiguousarray(np.moveaxis(low + (places - below) * (high - low), 2, 0))
+
+
+def raw_bias(cases: Cases) -> np.ndarray:
+    """Return the mean of the raw median less the observation, (d,); NaN if none is observed."""
+    half, observed = np.array([0.5]), cases.observed
+    medians = [raw_quantiles(cases.ensembles[at], half, cases.levels)[0] for at in cases.blocks()]
+    with np.errstate(invalid="ignore"):
+        return np.nansum(np.concatenate(medians) - observed, axis=0) / np.isfinite(observed).sum(0)

@@ -1,0 +1,134 @@
+"""Learning a `BandFit` from the tuning cases: the model, then the context, then the model again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cp4gen.bands import model
+from cp4gen.bands.curves import Curves
+from cp4gen.bands.fit import BandFit
+from cp4gen.bands.loss import Examples, improved
+from cp4gen.bands.raw import raw_bias, raw_quantiles
+from cp4gen.conformal.context import Context, context_names, learn_context, no_context
+from cp4gen.conformal.limits import always, limits_from
+from cp4gen.conformal.timeline import clock, effective_size
+from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.text import listed
+
+# The model's few parameters need no more; the context uses every case.
+_MOST_CASES, _MOST_VALUES, _FEWEST_CASES = 1500, 2**16, 200
+# In sizes of error: one outlier does not become a station's bias.
+_LARGEST_ERROR = 3.0
+
+
+def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
+    """Return the fit; with no cases it is the raw ensemble, slightly widened."""
+    n, d, observed = len(tuning), tuning.dimension, tuning.observed.astype(float)
+    open_range = np.full((2, d), np.inf)
+    fit = BandFit(
+        parameters=np.tile(model.RAW, d),
+        frame=model.Frame(np.ones(d), -open_range, np.zeros((2, d)), open_range),
+        context=no_context(2, d),
+        limits=limits_from(limits, tuning),
+        whole=always(observed == observed.round(), observed) & (np.abs(observed) > 0).any(axis=0),
+    )
+    context_names(context, tuning)
+    if not n:
+        return fit
+    count = max(min(_MOST_CASES, _MOST_VALUES // d), _FEWEST_CASES)
+    rows = np.sort(np.random.default_rng(0).permutation(n)[:count])
+    some, truth = tuning[rows], observed[rows]
+    raw = raw_quantiles(some.ensembles, model.LEVELS, some.levels)
+    lower, upper = fit.limits.of(some.ensembles)
+    frame = frame_of(raw, np.where((lower < truth) & (truth < upper), truth, np.nan))
+
+    x = model.features(raw, frame, np.zeros((len(rows), 2, d)))
+    errors = (truth - x.middle) / np.exp(x.base)
+    typical = np.fmax(_quantiles(np.abs(errors), 0.6), 0.3)
+    examples = Examples(x, truth, lower, upper, np.exp(x.base) * typical)
+    parameters = improved(fit.parameters, examples, _worth(errors / typical, some))
+    fit = replace(fit, parameters=parameters, frame=frame)
+
+    errors, sizes = _errors_and_sizes(fit, tuning)
+    learned, effects = _context(context, tuning, errors, sizes)
+    errors = errors - effects[:, 0] / sizes
+    examples = Examples(model.features(raw, frame, effects[rows]), truth, lower, upper, sizes[rows])
+    parameters = improved(parameters, examples, _worth(errors[rows], some))
+    return replace(fit, parameters=parameters, context=learned)
+
+
+def frame_of(raw: np.ndarray, observed: np.ndarray) -> model.Frame:
+    """Find the range of the forecasts, and a small but usual error."""
+    summary = model.middle_and_spread(raw)
+    errors = observed - summary[0]
+    sizes = np.abs(errors - _quantiles(errors, 0.5))
+    sizes[sizes == 0] = np.nan
+    # The second is the less where errors span orders of magnitude.
+    unit = np.minimum(_quantiles(sizes, 0.4), 3 * _quantiles(sizes, 0.1))
+    for other in (summary[1].mean(axis=0), 1e-3 * np.abs(summary[0]).max(axis=0), 1.0):
+        unit = np.where(unit > 0, unit, other)
+    # Centred on the precise cases, a slope and an intercept can be told apart.
+    weights = ((summary[1].min(axis=0) + unit) / (summary[1] + unit)) ** 2
+    low, high = summary.min(axis=1), summary.max(axis=1)
+    typical = ((weights * summary).sum(axis=1) / weights.sum(axis=0)).clip(low, high)
+    return model.Frame(unit, low, typical, high)
+
+
+def _quantiles(values: np.ndarray, level: float) -> np.ndarray:
+    """Each column's quantile, or NaN if it has no value."""
+    return raw_quantiles(values[None], np.array([level]))[0, 0]
+
+
+def _errors_and_sizes(fit: BandFit, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+    """The errors of the model's medians, in the sizes that it expects of them, and those sizes."""
+
+    def measure(curves: Curves, rows: slice) -> np.ndarray:
+        sizes = (curves.knots[-4] - curves.knots[3]) / 3 + fit.frame.unit / 2
+        median = curves.knots[model.MEDIAN].clip(curves.lower, curves.upper)
+        return np.stack([(cases.observed[rows] - median) / sizes, sizes], axis=1)
+
+    errors, sizes = fit.each_block(cases, measure).swapaxes(0, 1)
+    return errors, sizes
+
+
+def _context(
+    setting: Any, tuning: Cases, errors: np.ndarray, sizes: np.ndarray
+) -> tuple[Context, np.ndarray]:
+    """Learn two effects: on the error, and on the size of what is then left of it."""
+    present = ~np.isnan(errors)
+    weights = np.stack([present * (sizes.min(axis=0) / sizes) ** 2, present], axis=1)
+    errors = np.nan_to_num(errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
+    shifts = errors * sizes
+    _, explained = learn_context(setting, tuning, shifts[:, None], weights[:, :1])
+    left = present * np.abs(errors - explained[:, 0] / sizes)
+    usual = left.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+    excess = np.minimum(left / np.maximum(usual, 0.01) - 1, _LARGEST_ERROR)
+    return learn_context(setting, tuning, np.stack([shifts, excess], axis=1), weights)
+
+
+def _worth(errors: np.ndarray, cases: Cases) -> tuple[float, float]:
+    """How many independent cases tell of the errors' mean, and of their size."""
+    errors, starts = errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR), clock(cases)
+    return effective_size(errors, starts), effective_size(np.abs(errors), starts)
+
+
+def describe(fit: BandFit, tuning: Cases) -> dict[str, Any]:
+    """Return what was learned, with a `summary` in words. `bias` is the mean raw error."""
+    names = np.array(coordinate_names(tuning))
+    facts: dict[str, Any] = {"tuning_cases": len(tuning), "context": list(fit.context.names)}
+    if not len(tuning):
+        return facts | {"summary": "There were too few cases to tune on, so nothing was learned."}
+    facts["bias"] = raw_bias(tuning).tolist()
+
+    def which(chosen: np.ndarray) -> str:
+        return "" if chosen.all() else f" in {listed(names[chosen], 3)}"
+
+    sentences = ["It corrects the ensemble's bias, spread and shape"]
+    if fit.context.names:
+        sentences[0] += f", and uses the context {listed(fit.context.names)}"
+    if fit.limits.inferred and (floored := fit.limits.lower == 0).any():
+        sentences.append(f"Bounds stop at 0{which(floored)}")
+    if fit.whole.any():
+        sentences.append(f"Values are whole numbers{which(fit.whole)}")
+    return facts | {"summary": ". ".join(sentences) + "."}
