@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from cp4gen.core import limits
 from cp4gen.reading.ensemble_files import read_ensembles
 from cp4gen.reading.gridded import open_gridded
 from helpers.forecasts import temperature, write_csv
@@ -90,7 +91,13 @@ def test_zarr_in_the_layout_of_weatherbench(tmp_path):
     with open_gridded(tmp_path / "ens.zarr", select={"level": 500}) as (dataset, schema):
         assert not dataset["temperature"].variable._in_memory and dataset.sizes["level"] == 1
         assert (schema.start, schema.lead, schema.members) == ("time", leads.dims[0], ("number",))
-        assert schema.places == ("longitude", "latitude")
+        assert schema.places == ("latitude", "longitude")
+
+
+def test_a_long_record_of_observations_is_read_only_where_it_is_needed(monkeypatch):
+    record = TRUTH.reindex(time=pd.date_range("1980-01-01", "2024-12-31"), fill_value=10.0)
+    monkeypatch.setattr(limits, "MAX_VALUES", 1000)
+    check(read_ensembles(FORECAST.expand_dims(lat=[5.0]), record.expand_dims(lat=[4.0, 5.0, 6.0])))
 
 
 def test_grib_with_a_control_run_and_variables_at_two_heights(tmp_path):

@@ -228,3 +228,38 @@ def test_ids_keep_their_spelling(tmp_path):
             write_csv(tmp_path / "a.csv", table), joint="none", need_observations=False
         )
         assert cases.labels["station"].astype(str).tolist() == ids
+
+
+def test_a_unit_that_is_no_measure_is_a_label():
+    table = WIDE.assign(date=DAYS[np.arange(60) // 2], obs=TRUTH)
+    for name in ("unit", "units"):
+        cases = read_ensembles(table.assign(**{name: ["ER", "ICU"] * 30}), joint="none")
+        check(cases)
+        assert cases.labels[name][1] == "ICU"
+
+
+def test_a_date_beside_its_time_of_day_is_no_rival():
+    stamps = DAYS + pd.Timedelta(hours=6)
+    truth = pd.DataFrame({"time": DAYS.append(stamps), "obs": [*TRUTH + 1, *TRUTH]})
+    check(read_ensembles(WIDE.assign(timestamp=stamps), truth))
+
+
+def test_a_member_may_be_named_as_the_observation():
+    rows = LONG[LONG.member == 0].assign(member="gauge", rain=TRUTH)
+    check(read_ensembles(pd.concat([LONG, rows]), observed="gauge"))
+
+
+def test_places_with_no_labels_are_selected_on_both_sides():
+    labels = {"time": DAYS}
+    forecast = xr.DataArray(
+        np.dstack([MEMBERS + 1, MEMBERS]), labels, ("time", "member", "station")
+    )
+    truth = xr.DataArray(np.column_stack([TRUTH + 1, TRUTH]), labels, ("time", "station"))
+    check(read_ensembles(forecast, truth, select={"station": 1}))
+
+
+def test_a_mistyped_label_that_makes_a_coordinate_is_named():
+    table = LONG.rename(columns={"rain": "value"}).assign(target=["rian", *["rain"] * 599])
+    table = table.drop(index=range(1, 10))
+    with pytest.raises(ValueError, match="most lack 'rian'"):
+        read_ensembles(table, need_observations=False)

@@ -60,7 +60,7 @@ class Grid:
         forecast, shape = self.forecast, self.ensembles.shape[::2]
         keys, schema, rows = forecast.keys, forecast.schema, first_rows(self.coordinate)
         constant = [name for name in forecast.named("coordinate") if keys[name].nunique() == 1]
-        named = keys[keys[UNITS] != ""] if UNITS in keys else keys.iloc[:0].assign(units="")
+        named = keys[keys[UNITS] != ""] if UNITS in keys else keys.iloc[:0].assign(**{UNITS: ""})
         measured = [n for n in forecast.named("coordinate") if n not in constant] or [VARIABLE]
         units = named.drop_duplicates(measured[0])
         along = [n for n in keys if n not in (*self.labels, *constant, UNITS, *schema.unused)]

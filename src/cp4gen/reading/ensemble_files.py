@@ -181,6 +181,13 @@ def _usable(cases: Cases, partial: bool) -> Cases:
     blocks = (np.isnan(cases.ensembles[block]) for block in cases.blocks())
     empty = np.concatenate([gaps.any(axis=2).all(axis=1) for gaps in blocks])
     if empty.all():
+        absent = np.isnan(cases.ensembles).all(axis=1).mean(axis=0) > 0.5
+        if absent.any() and cases.coordinates:
+            names = listed(np.array(cases.coordinates)[absent])
+            raise ValueError(
+                f"no case has every coordinate: most lack {names}; correct those labels, or keep "
+                "the others with `select`"
+            )
         raise ValueError(
             "no case has a member with a value for every coordinate; if the members' labels "
             'differ between coordinates, these are no joint samples: use `joint="none"`'

@@ -83,4 +83,4 @@ def _described(dataset: xr.Dataset, request: Request) -> tuple[xr.Dataset, Schem
     corner = {dim: slice(1) for name in places for dim in array[name].dims}
     source = with_time_roles(labels_field(dataset, array.isel(corner), schema, request), True)
     lazy = {n: cf.without_invalid(dataset[n]) for n in schema.variables if dataset[n].chunks}
-    return dataset.assign(lazy), replace(source.schema, places=tuple(places))
+    return dataset.assign(lazy), replace(source.schema, places=tuple(sorted(places)))

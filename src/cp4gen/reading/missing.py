@@ -34,7 +34,11 @@ def _fill_value(values: np.ndarray) -> float | None:
         is_code = abs(value) >= 1e20 or bool(
             _CODE.fullmatch(f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}")
         )
-        if is_code or value % 1 == 0:
+        # A few values show that most extremes are near the rest, which more can only confirm.
+        few = values.flat[:1000].astype(float)
+        few = few[(few != value) & np.isfinite(few)]
+        is_near = few.size and np.abs(few - value).min() <= 20 * np.ptp(few)
+        if is_code or (value % 1 == 0 and not is_near):
             others = values[(values != value) & np.isfinite(values)].astype(float)
             if _is_far(value, int((values == value).sum()), others, is_code):
                 return value

@@ -12,7 +12,7 @@ from cp4gen.core.text import listed, name_key
 from cp4gen.reading.durations import unit_named
 
 # The label that holds the units of each value until they are made one.
-UNITS = "units"
+UNITS = "(units)"
 LAT_LON = ("latitude", "longitude")
 TIME_ROLES = ("time", "start", "valid", "version")
 PLACE_ROLES = ("place", *LAT_LON)

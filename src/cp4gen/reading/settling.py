@@ -62,7 +62,7 @@ def _true_members(forecast: Field, request: Request) -> tuple[Field, Field | Non
     if members.dtype.kind in "biufmM":
         return forecast, None
     texts = list(map(str, members))
-    seen = [text for text in set(texts) if is_truth(text)]
+    seen = [text for text in set(texts) if is_truth(text) or find_name(text, request.observed)]
     asked = len(request.member) > 1 or any(
         find_name(n, request.select) for n in forecast.schema.members
     )

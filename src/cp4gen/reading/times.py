@@ -47,8 +47,15 @@ def _only(source: Field, role: str) -> str | None:
     """Of the labels with one role: a date, or a lead with a unit, or the one that varies most."""
     keys, names = source.keys, source.named(role)
     dated = [name for name in names if is_time(keys[name])]
-    if any(not keys[name].equals(keys[dated[0]]) for name in dated):
-        raise ValueError(f"{listed(dated)} could each be the {role}; say which with `roles`")
+    # A date may repeat a time of day, and the time of an observation is only near the valid one.
+    dated = [name for name in dated if not name_key(name).startswith("obs")] or dated
+    if len(dated) > 1:
+        days = [_each(keys[name], lambda time: spelling(time)[:10]) for name in dated]
+        if not all(day.equals(days[0]) for day in days):
+            raise ValueError(f"{listed(dated)} could each be the {role}; say which with `roles`")
+        return max(
+            dated, key=lambda name: (keys[name].nunique(), _hours(source.clock(name)) != {0})
+        )
     timed = [name for name in names if source.lead_units.get(name) or keys[name].dtype.kind == "m"]
     return max(dated or timed or names, key=lambda name: keys[name].nunique(), default=None)
 
@@ -159,6 +166,17 @@ def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
     if hour and _hours(valid) != _hours(start):
         raise ValueError(f"put the {hour[0]} of day into {schema.start!r}, to form {formula}")
     return valid.rename(formula)
+
+
+def near_valid_times(times: pd.Series, forecast: Field) -> np.ndarray:
+    """Which times could observe a forecast, whatever period they stand for."""
+    valid = (
+        valid_times(forecast) if forecast.schema.valid or can_form_valid_time(forecast) else None
+    )
+    if valid is None or valid.dtype.kind != "M" or times.dtype.kind != "M":
+        return np.ones(len(times), dtype=bool)
+    margin = pd.Timedelta(days=366)
+    return times.between(valid.min() - margin, valid.max() + margin).to_numpy()
 
 
 def known_times(source: Field) -> pd.Series | None:

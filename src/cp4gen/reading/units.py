@@ -15,9 +15,9 @@ _SPELLINGS = {
     r"cfs": "ft3 s-1",
     r"cms|cumecs?": "m3 s-1",
 }
-_IN_HEADING = re.compile(
-    r"[(\[]\s*((?:deg ?|°)?[CFK]|[mck]?m(?:[3³]?/(?:s|h|day))?|in|ft|cfs|kt|[hk]?Pa|[kMG]?Wh?|%)"
-    r"\s*[)\]]$"
+_USUAL = (
+    r"(?:deg ?|°)?[CFK]|(?:[mck]?m|ft)(?:[3³]?(?:/(?:s|h|hr|d|day)| s(?:\*\*)?-1))?|in|inch(?:es)?"
+    r"|cfs|kt|knots?|mph|[hk]?Pa|mbar|[kMG]?Wh?|%|(?:kg|W)(?:/m2| m(?:\*\*)?-2)"
 )
 
 
@@ -29,7 +29,12 @@ def declared_units(text: object) -> str:
 
 def units_in_heading(name: str) -> str:
     """The units that close a heading such as "rain (mm)". Brackets hold much else besides."""
-    return match[1] if (match := _IN_HEADING.search(name)) else ""
+    return match[1] if (match := re.search(rf"[(\[]\s*({_USUAL})\s*[)\]]$", name)) else ""
+
+
+def is_usual_unit(text: object) -> bool:
+    """Whether text is plainly a unit of measure, and not, say, a hospital's."""
+    return re.fullmatch(_USUAL, _spelled(str(text).strip())) is not None
 
 
 def conversion(source: str, target: str) -> tuple[float, float]:

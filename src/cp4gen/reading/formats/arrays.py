@@ -201,7 +201,7 @@ def read_arrays(path: Path, request: Request, with_observed: bool) -> Cases:
 def _without_fill_values(array: np.ndarray, name: str) -> np.ndarray:
     """Each coordinate of the last axis may have units of its own."""
     for j in range(array.shape[-1] if array.dtype.kind != "b" else 0):
-        if (filled := fill_values(array[..., j], repr(name))) is not None:
+        if (filled := fill_values(np.ascontiguousarray(array[..., j]), repr(name))) is not None:
             array = array if array.dtype.kind == "f" else array.astype(float)
             array[..., j][filled] = np.nan
     return array

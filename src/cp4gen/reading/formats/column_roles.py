@@ -27,6 +27,7 @@ from cp4gen.reading.names import (
     role_of,
     usual_members,
 )
+from cp4gen.reading.units import is_usual_unit
 
 _MEMBER_WORD = (
     "member|number|realization|realisation|ensemble|sample|draw|forecast|prediction"
@@ -255,10 +256,7 @@ def label_columns(
     """These columns as labels. A nameless column, or the row number, labels cases if none does."""
     labels = table[[name for name in names if table[name].notna().any() or table.empty]]
     labels = labels.rename(columns={find_name(VARIABLE, labels.columns): VARIABLE})
-    units = find_name(UNITS, labels) or find_name("unit", labels)
-    is_text = units and labels[units].dtype.kind == "O" and not find_name(units, request.labels())
-    # A hospital's units tell rows apart, and those of measure do not.
-    if is_text and (name_key(units) == UNITS or not labels.drop(columns=units).duplicated().any()):
+    if (units := _units_column(labels, request)) is not None:
         labels = labels.rename(columns={units: UNITS})
     identified = _tell_rows_apart(labels[[n for n in labels if not is_unnamed(n)]], request)
     for name in filter(is_unnamed, list(labels.columns)):
@@ -270,6 +268,16 @@ def label_columns(
     if identified or _tell_rows_apart(labels, request):
         return labels, {}
     return labels.assign(**{CASE: np.arange(len(labels))}), {CASE: len(labels)}
+
+
+def _units_column(labels: pd.DataFrame, request: Request) -> str | None:
+    """A column "units" or "unit" that holds those of measure: usual ones, or just one."""
+    name = find_name("units", labels) or find_name("unit", labels)
+    if name is None or labels[name].dtype.kind != "O" or find_name(name, request.labels()):
+        return None
+    texts = labels[name].dropna().unique()
+    is_one = len(texts) == 1 and name_key(name) == "units"
+    return name if is_one or 2 * sum(map(is_usual_unit, texts)) >= max(1, len(texts)) else None
 
 
 def _tell_rows_apart(labels: pd.DataFrame, request: Request) -> bool:

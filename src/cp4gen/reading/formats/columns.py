@@ -88,7 +88,8 @@ def table_contents(table: pd.DataFrame, request: Request, with_observed: bool) -
         contents, rows = _wide(table, units, observed, schema, request)
     forecast = contents.forecast.leaving(dict.fromkeys(observed, "not taken for observations"))
     forecast = replace(forecast, quantiles=quantiles or forecast.quantiles, notes=tuple(notes))
-    if not (with_observed and (observed or request.observed)):
+    as_member = any(find_name(name, pd.Series(forecast.members)) for name in request.observed)
+    if as_member or not (with_observed and (observed or request.observed)):
         return replace(contents, forecast=forecast)
     resolve(request.observed, names, "observed")
     spare = [

@@ -11,12 +11,12 @@ import pandas as pd
 
 from cp4gen.core.limits import check_shape, check_values
 from cp4gen.core.schema import VARIABLE, Schema
-from cp4gen.core.text import listed
+from cp4gen.core.text import listed, name_key
 from cp4gen.reading.alignment import join, pair_observed
 from cp4gen.reading.durations import SECONDS, unit_named
 from cp4gen.reading.fields import Block, Contents, Field, labelled_field
 from cp4gen.reading.formats import cf
-from cp4gen.reading.labels import clean_labels, select_rows
+from cp4gen.reading.labels import clean_labels, is_time, select_rows
 from cp4gen.reading.names import (
     LAT_LON,
     PLACE_ROLES,
@@ -28,6 +28,7 @@ from cp4gen.reading.names import (
     role_of,
     usual_members,
 )
+from cp4gen.reading.times import near_valid_times
 from cp4gen.reading.units import declared_units
 
 if TYPE_CHECKING:
@@ -121,22 +122,37 @@ def dataset_contents(dataset: xr.Dataset, request: Request, with_observed: bool)
 def dataset_observations(
     dataset: xr.Dataset, forecast: Field, request: Request, is_alone: bool = True
 ) -> Field:
-    """The observations in a dataset. Those at other places than the forecasts' are never read."""
-    request, roles = forecast.request_for_observations(request), dataset_roles(dataset, request)
+    """The observations in a dataset. Those far from the forecasts are never read."""
+    roles = dataset_roles(dataset, request)
+    # Places with no labels are selected by position, as the forecasts' were.
+    bare = [name for name in roles if roles[name] in PLACE_ROLES and name not in dataset.coords]
+    dataset = select_in(
+        dataset, Request(select={n: x for n, x in request.select.items() if find_name(n, bare)})
+    )
+    request = forecast.request_for_observations(request)
     candidates = _numeric_variables(dataset)
     label, chosen = pair_observed(candidates, list(roles), forecast.keys, request, is_alone)
     dataset = select_in(dataset, request)
-    for name in [name for name in roles if name in dataset.indexes and roles[name] in PLACE_ROLES]:
-        role = roles[name]
-        ours = find_name(name, forecast.keys) or (role in LAT_LON and forecast.named(role)[:1])
-        # Where stations have names, their positions may differ a little between two files.
-        if ours and (role == "place" or not forecast.named("place")):
-            column = forecast.keys[ours if isinstance(ours, str) else ours[0]].drop_duplicates()
-            rows = join(_label_values(dataset[name]).to_frame(role), column.to_frame(role)) >= 0
-            dataset = dataset.isel({name: np.flatnonzero(rows)}) if rows.any() else dataset
+    dataset = _near(dataset, roles, forecast)
     schema = replace(_schema(dataset, list(chosen)), observed=tuple(chosen))
     unused = dict.fromkeys([n for n in candidates if n not in chosen], "not taken for observations")
     return _field(dataset, schema, chosen, label, request).leaving(unused)
+
+
+def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: Field) -> xr.Dataset:
+    """The observations at the forecasts' places, and within a period of their valid times."""
+    for name in [name for name in roles if name in dataset.indexes]:
+        role, labels, rows = roles[name], _label_values(dataset[name]), np.zeros(0, dtype=bool)
+        ours = [find_name(name, forecast.keys)] if role == "place" else []
+        # Where stations have names, their positions may differ a little between two files.
+        ours += forecast.named(role) if role in LAT_LON and not forecast.named("place") else []
+        if any(ours):
+            places = forecast.keys[ours[0]].drop_duplicates()
+            rows = join(labels.to_frame(role), places.to_frame(role)) >= 0
+        elif role in ("time", "valid") and "lead" not in roles.values():
+            rows = near_valid_times(clean_labels(labels), forecast)
+        dataset = dataset.isel({name: np.flatnonzero(rows)}) if rows.any() else dataset
+    return dataset
 
 
 def _numeric_variables(dataset: xr.Dataset) -> list[str]:
@@ -185,7 +201,8 @@ def _label_values(label: xr.DataArray) -> pd.Series:
     ):
         values = pd.Series(pd.to_timedelta(values.to_numpy(), unit=units), name=label.name)
     values = values if values.dtype.kind == "M" else clean_labels(values)
-    values.attrs["units"] = unit_named(units)
+    words = [] if is_time(values) else name_key(units).split()
+    values.attrs["units"] = next(filter(None, map(unit_named, words)), None)
     return values
 
 
