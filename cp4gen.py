@@ -22,6 +22,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 if "__path__" not in globals():
     # In a checkout this file is found as a plain module. A path makes it the package that
     # src/cp4gen is once installed; the root comes first, so that no symbolic link is needed.
@@ -34,6 +36,7 @@ from cp4gen.bands.band import Band
 from cp4gen.bands.fit import BandFit
 from cp4gen.bands.sets import Bands
 from cp4gen.conformal.holdout import holdout_size
+from cp4gen.conformal.limits import limits_from
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.conformal.rank import conformal_quantile
 from cp4gen.conformal.stored import read_model
@@ -87,8 +90,19 @@ __all__ = [
 ]  # fmt: skip
 
 
+class _Published(Predictor):
+    """The published methods take the limits that they are given, and infer none."""
+
+    limits: Any
+
+    def limits_of(self, fit: Fit, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
+        if isinstance(self.limits, str):
+            raise ValueError(f"{self.name} infers no `limits`: give (lower, upper) or None")
+        return None if self.limits is None else limits_from(self.limits, cases).of(cases.ensembles)
+
+
 @dataclass(kw_only=True, eq=False)
-class CP4Gen(Predictor):
+class CP4Gen(_Published):
     """A union of up to k ellipsoids, one for each K-means cluster of the ensemble.
 
     With weight w, mean mu and S = covariance + beta^2 I for each cluster,
@@ -106,6 +120,9 @@ class CP4Gen(Predictor):
         The least width of a cluster; by default a thousandth of the ensembles' spread.
     seed : int
         For the held-out cases and K-means.
+    limits : (lower, upper), optional
+        Numbers, or one for each coordinate, with None for open. Sets are cut there, and an
+        observation outside them counts as a miss in calibration.
 
     Examples
     --------
@@ -120,6 +137,7 @@ class CP4Gen(Predictor):
     k: int | str = "auto"
     beta: float | None = None
     seed: int = 0
+    limits: Any = None
 
     def tuning_size(self, n: int) -> int:
         return holdout_size(n, self.alpha) if self.k == "auto" else 0
@@ -136,7 +154,7 @@ class CP4Gen(Predictor):
 
 
 @dataclass(kw_only=True, eq=False)
-class PCP(Predictor):
+class PCP(_Published):
     """Equal balls around the members (Wang et al., 2022): CP4Gen with K = M.
 
     Parameters
@@ -145,6 +163,8 @@ class PCP(Predictor):
         The share of misses allowed; 0.1 asks for 90% coverage.
     beta : float, optional
         It changes the scores and not the sets; with none, a score is half a squared distance.
+    limits : (lower, upper), optional
+        As for `CP4Gen`.
 
     Examples
     --------
@@ -156,13 +176,14 @@ class PCP(Predictor):
     """
 
     beta: float | None = None
+    limits: Any = None
 
     def candidates(self, tuning: Cases) -> list[Fit]:
         return [BallFit(tuning.members, _check_beta(self.beta))]
 
 
 @dataclass(kw_only=True, eq=False)
-class HDPCP(Predictor):
+class HDPCP(_Published):
     """PCP on the share `keep` of the members with the highest `confidence`.
 
     Parameters
@@ -175,6 +196,8 @@ class HDPCP(Predictor):
         As for `PCP`.
     seed : int
         For the held-out cases.
+    limits : (lower, upper), optional
+        As for `CP4Gen`.
 
     Examples
     --------
@@ -192,6 +215,7 @@ class HDPCP(Predictor):
     keep: float | str = "auto"
     beta: float | None = None
     seed: int = 0
+    limits: Any = None
 
     def tuning_size(self, n: int) -> int:
         return holdout_size(n, self.alpha) if self.keep == "auto" else 0
@@ -295,7 +319,7 @@ def load(path: PathLike) -> Any:
     >>> draws = np.random.default_rng(0).normal(size=(100, 11, 2))
     >>> CP4Gen(k=2).calibrate(draws[:, 1:], draws[:, 0]).save("model.npz")
     >>> load("model.npz")
-    CP4Gen(alpha=0.1, k=2, beta=None, seed=0)
+    CP4Gen(alpha=0.1, k=2, beta=None, seed=0, limits=None)
     """
     if archive_kind(path) == "generator":
         return __getattr__("FlowMatching").load(path)

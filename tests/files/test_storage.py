@@ -1,4 +1,5 @@
 import errno
+import json
 import pickle
 import zipfile
 
@@ -128,3 +129,33 @@ def test_text_stays_text_in_every_table():
     assert format_table(rows, "csv").splitlines() == ["'@name,value", "'=SUM(A1)|<b>_x_ 5%\\,-1.5"]
     assert r"=SUM(A1)\|\<b\>\_x\_ 5%\\" in format_table(rows, "markdown")
     assert r"\_x\_ 5\%\textbackslash{}" in format_table(rows, "latex")
+
+
+@pytest.mark.parametrize(
+    "name", ["neighbourhoods", "tilted", "giants", "mean_volume", "plain", "untuned"]
+)
+def test_version_1_autos_give_the_sets_that_their_release_gave(name, tmp_path):
+    with np.load(FORMATS / "sets_v1_auto.npz") as file:
+        then = {key.split(".")[1]: file[key] for key in file if key.startswith(f"{name}.")}
+    old = cp4gen.load(FORMATS / f"predictor_v1_auto_{name}.npz")
+    old.save(tmp_path / "again.npz")
+    for model in old, cp4gen.load(tmp_path / "again.npz"):
+        regions = model.predict(then["ensembles"])
+        scores = model.nonconformity(then["ensembles"], then["observations"])
+        np.testing.assert_allclose(scores, then["scores"], rtol=1e-10)
+        np.testing.assert_allclose(regions.bounds(), then["bounds"], rtol=1e-10)
+        np.testing.assert_allclose(regions.volume(), then["volumes"], rtol=1e-9)
+        np.testing.assert_array_equal(regions.complexity, then["complexity"])
+
+
+def test_a_version_2_regions_file_defines_its_cut_sets(tmp_path):
+    stored = json.loads((FORMATS / "regions_v2.json").read_text())
+    for case in stored["cases"]:
+        parts = ([[each[key] for each in case["ellipsoids"]]] for key in ("center", "shape"))
+        limits = "limits" in case and np.array([*case["limits"].values()], dtype=float)
+        regions = cp4gen.Regions.from_ellipsoids(*parts, None if limits is False else limits)
+        cp4gen.write_regions(tmp_path / "sets.json", regions, alpha=0.1)
+        written = json.loads((tmp_path / "sets.json").read_text())
+        assert written["version"] == stored["version"] == 2
+        same = {"labels": {"case": 0}, "volume": pytest.approx(case["volume"])}
+        assert written["cases"] == [case | same]

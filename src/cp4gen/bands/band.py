@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -185,12 +184,6 @@ class Band(Predictor):
     def with_fit(self, fit: BandFit, cases: Cases, held_out: np.ndarray) -> Band:
         model, past = super().with_fit(fit, cases, held_out), cases[~held_out]
         draws = case_draws(past)
-        if (outside := np.isinf(model.scores_).mean(axis=0).max()) > self.alpha / 2:
-            warnings.warn(
-                f"{outside:.0%} of the calibration cases are outside the `limits`, so bands must "
-                "be wider for the others, or infinite; correct them, or give `limits=None`",
-                stacklevel=3,
-            )
 
         def positions(curves: Curves, rows: slice) -> np.ndarray:
             values = past.observed[rows].clip(curves.lower, curves.upper)

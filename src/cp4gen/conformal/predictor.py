@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
@@ -25,7 +26,7 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.sets import Sets
 from cp4gen.files.atomic import PathLike
-from cp4gen.geometry.regions import NestedRegions
+from cp4gen.geometry.regions import NestedRegions, limited
 from cp4gen.mixtures.mixture import fit_mixtures, score_cases
 from cp4gen.reading.expected import Expected
 from cp4gen.reading.given import as_cases
@@ -133,6 +134,13 @@ class Predictor(ABC):
         self.tuning_ = Tuning(held_out, fits, chosen)
         scores = self.calibration_.by_group
         scores.warn_if_too_few(list(scores.sorted), self.alpha)
+        outside = np.isinf(self.calibration_.scores).mean(axis=0).max()
+        if outside > self.alpha / 2 and getattr(self, "limits", None) is not None:
+            warnings.warn(
+                f"{outside:.0%} of the calibration cases are outside the `limits`, so sets must "
+                "be larger for the others, or infinite; correct them, or give `limits=None`",
+                stacklevel=2,
+            )
         return self
 
     @overload
@@ -336,11 +344,16 @@ class Predictor(ABC):
 
     def family(self, fit: Any, cases: Cases) -> Family:
         """Apply a fit to cases. A method whose sets are not `Regions` defines this and `scores`."""
-        return NestedRegions(fit_mixtures(fit, cases), cases.labels, cases.coordinates)
+        mixture, limits = fit_mixtures(fit, cases), self.limits_of(fit, cases)
+        return NestedRegions(mixture, cases.labels, cases.coordinates, limits)
 
     def scores(self, fit: Any, cases: Cases) -> np.ndarray:
         """Return the scores that `family` gives the cases' observations, in less memory."""
-        return score_cases(fit, cases)
+        return limited(score_cases(fit, cases), cases.observed, self.limits_of(fit, cases))
+
+    def limits_of(self, fit: Any, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the (lower, upper) that cut the cases' `Regions`, each (cases, d), if any do."""
+        return None
 
     def least_scores(self, fit: Any, cases: Cases) -> np.ndarray:
         """Return the least thresholds that hold the observations, if `scores` breaks ties."""

@@ -6,6 +6,7 @@ in closed form. A cut that is misplaced, or spare, only costs the sliver between
 nearly coincide there, so tangent and nearly identical ellipses need no special treatment.
 
 An ellipse is a row (x, y, a, b, c, 1/a, 1/c): the points (x + a u, y + b u + c v), u^2 + v^2 <= 1.
+Limits are a row (left, right, floor, ceiling, slope): the last three give two parallel lines.
 """
 
 from __future__ import annotations
@@ -26,12 +27,16 @@ _PROBE = 0.4142135623730951  # off-centre, since symmetric inputs touch in the m
 _HALF_TURN = 1.01  # of tan(angle / 2); the two halves overlap, so no root falls between them
 
 
-def area_ratios(pieces: Pieces, order: Counts) -> Floats:
+def area_ratios(pieces: Pieces, order: Counts, is_cut: bool) -> Floats:
     """Each case's area over that of its largest piece; `order` lists pieces largest first."""
     cases = np.arange(len(pieces))[:, None]
     radii, centers = pieces.radii[cases, order], pieces.centers[cases, order]
     factors = pieces.factors_of(cases, order)
     a, b, c = factors[..., 0, 0], factors[..., 1, 0], factors[..., 1, 1]
+    limits = np.tile([-np.inf, np.inf, -np.inf, np.inf, 0.0], (len(pieces), 1))
+    if is_cut and pieces.limits is not None:
+        room = (pieces.limits - centers[:, :1]) / radii[:, :1, None]
+        limits = np.hstack([room[..., 0] / a[:, :1], room[..., 1] / c[:, :1], -(b / c)[:, :1]])
     # In the frame of the largest piece, pieces of the same shape are circles.
     shift = (centers - centers[:, :1]) / radii[:, :1, None]
     scale = radii / radii[:, :1]
@@ -42,24 +47,28 @@ def area_ratios(pieces: Pieces, order: Counts) -> Floats:
         ellipses = np.stack([x, y, a, b, c, 1 / a, 1 / c], axis=2)
     areas = np.empty(len(pieces))
     work = np.empty((4, order.shape[1]))
-    _union_areas(np.ascontiguousarray(ellipses), work, np.empty((4, 8)), areas)
-    return areas / np.pi
+    _union_areas(np.ascontiguousarray(ellipses), limits, is_cut, work, np.empty((4, 8)), areas)
+    return areas.clip(0) / np.pi
 
 
 @kernel
-def _union_areas(ellipses: Floats, work: Floats, roots: Floats, areas: Floats) -> None:
+def _union_areas(
+    ellipses: Floats, limits: Floats, is_cut: bool, work: Floats, roots: Floats, areas: Floats
+) -> None:
     for case in range(len(ellipses)):
         rows = ellipses[case]
         count = _drop_nested(rows)
         cuts = _outline_cuts(rows, count, work[0], work[1], roots)
+        if is_cut:
+            cuts = _with_limits(cuts, rows, count, limits[case])
         area = 0.0
-        for i in range(count):
+        for i in range(0 if is_cut else count):
             if work[1, i] == 0:  # touches no other
                 area += math.pi * rows[i, 2] * rows[i, 4]
                 rows[i, 2] = 0.0
         for s in range(len(cuts) - 1):
             if cuts[s + 1] > cuts[s]:
-                area += _slab_area(rows, count, cuts[s], cuts[s + 1], work)
+                area += _slab_area(rows, count, cuts[s], cuts[s + 1], limits[case], work)
         areas[case] = area
 
 
@@ -124,6 +133,30 @@ def _outline_cuts(rows: Floats, count: int, depth: Floats, meets: Floats, roots:
                 else:
                     cuts[size] = x
                     size += 1
+    _sort(cuts, np.empty(size), size)
+    return cuts[:size]
+
+
+@inner
+def _with_limits(outline: Floats, rows: Floats, count: int, limits: Floats) -> Floats:
+    """The cuts, with those where an ellipse turns or meets a line, all within left and right."""
+    cuts, size = np.empty(len(outline) + 6 * count), len(outline)
+    for s in range(size):
+        cuts[s] = outline[s]
+    for k in range(count):
+        x, a, c = rows[k, 0], rows[k, 2], rows[k, 4]
+        b = rows[k, 3] - limits[4] * a
+        cuts[size], cuts[size + 1] = x - a, x + a
+        size += 2
+        for line in range(2, 4):
+            height, squared = limits[line] + limits[4] * x - rows[k, 1], b * b + c * c
+            if height * height < squared:
+                aside = c * math.sqrt(squared - height * height)
+                cuts[size] = x + a * (b * height - aside) / squared
+                cuts[size + 1] = x + a * (b * height + aside) / squared
+                size += 2
+    for s in range(size):
+        cuts[s] = min(max(cuts[s], limits[0]), limits[1])
     _sort(cuts, np.empty(size), size)
     return cuts[:size]
 
@@ -250,7 +283,9 @@ def _root(ellipse: Relative, order: int, low: float, high: float, at_low: float)
 
 
 @inner
-def _slab_area(rows: Floats, count: int, left: float, right: float, work: Floats) -> float:
+def _slab_area(
+    rows: Floats, count: int, left: float, right: float, limits: Floats, work: Floats
+) -> float:
     """Merge the ellipses' sections at one x, then integrate between the arcs that bound them."""
     bottoms, owners, tops = work[0], work[2], work[3]
     x, size = left + _PROBE * (right - left), np.int64(0)
@@ -262,8 +297,11 @@ def _slab_area(rows: Floats, count: int, left: float, right: float, work: Floats
             size += 1
     _sort(bottoms, owners, size)
     area, s = 0.0, 0
+    floor, ceiling = limits[2] + limits[4] * x, limits[3] + limits[4] * x
+    rise = limits[4] * (left + right) / 2
     while s < size:
         lowest = highest = int(owners[s])
+        bottom = bottoms[s]
         s += 1
         while s < size and bottoms[s] <= tops[highest]:
             if tops[int(owners[s])] > tops[highest]:
@@ -271,7 +309,12 @@ def _slab_area(rows: Floats, count: int, left: float, right: float, work: Floats
             s += 1
         lower_axis, below = _half_section(rows, lowest, left, right)
         upper_axis, above = _half_section(rows, highest, left, right)
-        area += (upper_axis - lower_axis) * (right - left) + below + above
+        if bottom < floor:
+            lower_axis, below = limits[2] + rise, 0.0
+        if tops[highest] > ceiling:
+            upper_axis, above = limits[3] + rise, 0.0
+        if bottom < ceiling and tops[highest] > floor:
+            area += (upper_axis - lower_axis) * (right - left) + below + above
     return area
 
 

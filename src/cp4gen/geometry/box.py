@@ -30,7 +30,7 @@ def paper_volume(
     In 2-d it counts the points of a 100 x 100 grid (or about `points` in all) that includes both
     ends, times the cell area. Above, it is the box's volume times the share of `points` scrambled
     Sobol points that the set holds. In 1-d it is the exact length of the whole set. The whole
-    space has infinite volume here too.
+    space has infinite volume here too. Any limits cut the box.
     """
     check_sampling(seed, points)
     n, d = len(regions), regions.dimension
@@ -40,6 +40,9 @@ def paper_volume(
     if members.ndim != 3 or (members.shape[0], members.shape[2]) != (n, d):
         raise ValueError(f"ensembles must have shape ({n}, members, {d}), not {members.shape}")
     middles, halves = _boxes(members)
+    if np.isfinite(regions.limits).any():
+        lower, upper = np.clip([middles - halves, middles + halves], *regions.limits)
+        middles, halves = (lower + upper) / 2, (upper - lower) / 2
     volumes = np.where(regions.is_everything, np.inf, 0.0)
     solid = (halves > 0).all(axis=1) & ~regions.is_everything
     boxed = (regions.pieces[solid], middles[solid], halves[solid])

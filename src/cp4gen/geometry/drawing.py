@@ -12,7 +12,7 @@ from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 
 from cp4gen.geometry.line import intervals
-from cp4gen.geometry.pieces import Flags, Floats, Pieces
+from cp4gen.geometry.pieces import Flags, Floats, Pieces, within
 
 _OPACITY = 0.22
 _STEPS = 720  # around each ellipse
@@ -52,12 +52,35 @@ def _draw_ellipses(pieces: Pieces, ax: Axes, fill: dict[str, Any], line: dict[st
         circle = Path.circle()
         loops = centers[:, None] + np.asarray(circle.vertices) @ axes.swapaxes(1, 2)
         codes = np.tile(np.asarray(circle.codes), len(loops))
-        ax.add_artist(PathPatch(Path(loops.reshape(-1, 2), codes), **fill))
-        ax.plot(*_outline(centers, axes).T, linestyle="-", solid_capstyle="round", **line)
+        path, outline = Path(loops.reshape(-1, 2), codes), _outline(centers, axes)
+        if pieces.limits is not None and pieces.are_cut().any():
+            path, outline = _cut(centers, axes, outline, pieces.limits[0])
+        ax.add_artist(PathPatch(path, **fill))
+        ax.plot(*outline.T, linestyle="-", solid_capstyle="round", **line)
     dots = dots[_exposed(dots, centers, axes)]
     if len(dots):
         ax.plot(*dots.T, linestyle="none", marker=".", **line)
     ax.update_datalim(np.concatenate(pieces.bounds()))
+
+
+def _cut(centers: Floats, axes: Floats, outline: Floats, limits: Floats) -> tuple[Path, Floats]:
+    """The fill and the outline within limits, where the ellipses' chords join the outline."""
+    # Moving a loop's points onto the limits leaves the same area inside them.
+    loops = [c + _around(own, np.arange(_STEPS + 1)) for c, own in zip(centers, axes, strict=True)]
+    path = Path.make_compound_path(*(Path(loop.clip(*limits), closed=True) for loop in loops))
+    inside = within(outline[None], limits[None])[0]
+    kept = inside | np.roll(inside, 1) | np.roll(inside, -1)
+    parts, shapes = [np.where(kept[:, None], outline, np.nan)], axes @ axes.swapaxes(1, 2)
+    for side, j in np.argwhere(np.isfinite(limits)):
+        gaps, squared = limits[side, j] - centers[:, j], shapes[:, j, j]
+        met = gaps**2 < squared
+        middles = (centers[:, 1 - j] + gaps * shapes[:, 0, 1] / squared)[met]
+        halves = np.sqrt((squared - gaps**2)[met]) * (np.linalg.det(axes) / squared)[met]
+        chords = np.full((met.sum(), 3, 2), limits[side, j])
+        chords[:, :, 1 - j] = middles[:, None] + halves[:, None] * [-1, 1, np.nan]
+        chords = chords.clip(*limits)
+        parts.append(chords[chords[:, 0, 1 - j] < chords[:, 1, 1 - j]].reshape(-1, 2))
+    return path, np.concatenate(parts).clip(*limits)
 
 
 def _outline(centers: Floats, axes: Floats) -> Floats:

@@ -42,11 +42,15 @@ def _sweep(pieces: Pieces, origin: Floats | float) -> tuple[Floats, Floats, Flag
     """Sorted lower ends, the highest upper end so far, and where intervals open and close."""
     centers = pieces.centers[:, :, 0] - origin
     half = pieces.radii * pieces.factors[:, :, 0, 0]
-    lower = np.where(pieces.live, centers - half, np.inf)
+    lower, upper = centers - half, centers + half
+    if pieces.limits is not None:
+        ends = pieces.limits[:, :, 0] - origin
+        lower, upper = (each.clip(ends[:, :1], ends[:, 1:]) for each in (lower, upper))
+    lower = np.where(pieces.live, lower, np.inf)
     order = np.argsort(lower, axis=1)
     lower = np.take_along_axis(lower, order, 1)
     live = np.take_along_axis(pieces.live, order, 1)
-    reach = np.maximum.accumulate(np.take_along_axis(centers + half, order, 1), axis=1)
+    reach = np.maximum.accumulate(np.take_along_axis(upper, order, 1), axis=1)
     gap_follows = lower[:, 1:] > reach[:, :-1]
     opens, closes = live.copy(), live.copy()
     opens[:, 1:] &= gap_follows

@@ -64,6 +64,26 @@ def as_rows(matrix: Any, n: int, d: int, coordinates: tuple[str, ...] | None) ->
     return rows
 
 
+def as_limits(limits: Any, thresholds: Floats, d: int) -> Floats | None:
+    """Limits as (cases, 2, d), or None if all are open. The whole space has none."""
+    if limits is None:
+        return None
+    ends = np.tile([[-np.inf], [np.inf]], (len(thresholds), 1, d))
+    if not np.iterable(limits) or len(limits) != 2:  # type: ignore[arg-type]
+        raise ValueError(f"`limits` must be (lower, upper), not {limits!r}")
+    for side, given in enumerate(limits):
+        if given is not None:
+            if (values := as_floats(given, "`limits`")).shape not in ((), (d,), ends[:, 0].shape):
+                raise ValueError(
+                    f"`limits` must be numbers, ({d},) or (cases, {d}), not {values.shape}"
+                )
+            ends[:, side] = values
+    if not (ends[:, 0] < ends[:, 1]).all():
+        raise ValueError("each lower one of the `limits` must be below its upper one")
+    ends[thresholds == np.inf] = [[-np.inf], [np.inf]]
+    return ends if np.isfinite(ends).any() else None
+
+
 def _in_order(weights: Any, name: str, coordinates: tuple[str, ...] | None) -> Floats:
     """Weights as an array. If pandas or xarray labels their last axis, it follows `coordinates`."""
     if hasattr(weights, "to_pandas") and weights.ndim in (1, 2):

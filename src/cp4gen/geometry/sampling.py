@@ -1,7 +1,8 @@
 """Uniform points of a union of ellipsoids.
 
 Pick a piece in proportion to its volume and a uniform point in it, and keep the point unless an
-earlier piece holds it too. Every point of the union then has exactly one way to be drawn.
+earlier piece holds it too, or it is past a limit.
+Every point of the set then has exactly one way to be drawn.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ from cp4gen.core.compiled import kernel
 from cp4gen.core.limits import MAX_VALUES
 from cp4gen.geometry.decisions import Membership, pull_inside
 from cp4gen.geometry.inner import inner
-from cp4gen.geometry.pieces import Floats, Pieces
+from cp4gen.geometry.pieces import Counts, Floats, Pieces
 from cp4gen.mixtures.mixture import kernel_input
+
+_MOST_TRIES = 10**7
 
 
 def uniform_points(pieces: Pieces, n: int, seed: int, holds: Membership) -> Floats:
@@ -37,7 +40,20 @@ def uniform_points(pieces: Pieces, n: int, seed: int, holds: Membership) -> Floa
         weights = np.where(solid, np.exp(own - np.where(solid, largest, 0)), some.live)
         arrays = map(kernel_input, (some.centers, some.factors, some.radii, weights.cumsum(axis=1)))
         rng = np.random.default_rng([seed, chunk.start])
-        _draw(*arrays, rng, np.empty((3, d)), points[chunk], anchors[chunk])
+        limits = (
+            np.tile([[-np.inf], [np.inf]], (len(some), 1, d))
+            if some.limits is None
+            else some.limits
+        )
+        owners = np.zeros((len(some), n), np.int64)
+        failed = _draw(*arrays, kernel_input(limits), rng, np.empty((3, d)), points[chunk], owners)
+        if failed >= 0:
+            raise ValueError(
+                f"cannot sample case {chunk.start + failed}: its limits leave less than about one "
+                f"part in {_MOST_TRIES:,} of its ellipsoids"
+            )
+        found = some.anchors(np.arange(len(some)).repeat(n), owners.ravel())
+        anchors[chunk] = found.reshape(len(some), n, d)
 
     map_chunks(work, cases, n * k * d * d)
     return pull_inside(points, anchors, holds)
@@ -49,18 +65,28 @@ def _draw(
     factors: Floats,
     radii: Floats,
     cumulative: Floats,
+    limits: Floats,
     rng: np.random.Generator,
     scratch: Floats,
     points: Floats,
-    anchors: Floats,
-) -> None:
+    owners: Counts,
+) -> int:
+    """Return the first case that could not be filled, or -1."""
     d, last_factor = centers.shape[2], factors.shape[1] - 1
     step, z = scratch[0], scratch[1]
     for case in range(len(points)):
-        weights, drawn = cumulative[case], 0
+        weights, drawn, tries = cumulative[case], 0, 0
         while weights[-1] > 0 and drawn < points.shape[1]:
-            i = _first_above(weights, rng.random() * weights[-1])
+            i = first_above(weights, rng.random() * weights[-1])
             _set_step(factors[case, min(i, last_factor)], radii[case, i], rng, z, step)
+            tries, is_past = tries + 1, False
+            for r in range(d):
+                value = centers[case, i, r] + step[r]
+                is_past |= value < limits[case, 0, r] or value > limits[case, 1, r]
+            if is_past:
+                if tries > _MOST_TRIES:
+                    return case
+                continue
             for j in range(i):
                 if weights[j] == (weights[j - 1] if j else 0.0):
                     continue
@@ -75,13 +101,14 @@ def _draw(
                     break
             else:
                 for r in range(d):
-                    anchors[case, drawn, r] = centers[case, i, r]
                     points[case, drawn, r] = centers[case, i, r] + step[r]
-                drawn += 1
+                owners[case, drawn] = i
+                drawn, tries = drawn + 1, 0
+    return -1
 
 
 @inner
-def _first_above(ascending: Floats, value: float) -> int:
+def first_above(ascending: Floats, value: float) -> int:
     low, high = 0, len(ascending) - 1
     while low < high:
         middle = (low + high) // 2

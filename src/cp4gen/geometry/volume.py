@@ -71,29 +71,40 @@ def _log_volumes(
     """Log-volumes and relative standard errors, for d >= 2."""
     own = pieces.log_volumes()
     order = np.argsort(-own, axis=1, kind="stable").astype(np.int64, copy=False)
-    own = np.take_along_axis(own, order, 1)
-    largest = own[:, 0]
-    sizes = np.exp(own - np.where(np.isfinite(largest), largest, 0)[:, None])
-    several = np.count_nonzero(sizes, axis=1) > 1
+    largest = own.max(axis=1)
+    unsorted = np.exp(own - np.where(np.isfinite(largest), largest, 0)[:, None])
+    sizes, cut = np.take_along_axis(unsorted, order, 1), np.asarray(pieces.are_cut().any(axis=1))
+    several = (np.count_nonzero(sizes, axis=1) > 1) & ~cut
     ratio, variance = np.ones(len(pieces)), np.zeros(len(pieces))
-    if pieces.dimension == 2 and several.any():
-        from cp4gen.geometry.area import area_ratios
+    if pieces.dimension == 2:
+        for cases, is_cut in (several, False), (cut, True):
+            if cases.any():
+                from cp4gen.geometry.area import area_ratios
 
-        ratio[several] = area_ratios(pieces[several], order[several])
-    elif several.any():
+                ratio[cases] = area_ratios(pieces[cases], order[cases], is_cut)
+    else:
+        if cut.any():
+            from cp4gen.geometry.cut_volume import cut_ratios
+
+            found = cut_ratios(pieces[cut], unsorted[cut], seed, points, tolerance)
+            ratio[cut], variance[cut] = found
         for cases, choices in _samplers(pieces, order, sizes, several):
             if points is None:
                 sampler, efforts = _cheapest(choices, seed, tolerance)
             else:
                 sampler, efforts = choices[-1], points / choices[-1].points_per_effort
             ratio[cases], variance[cases] = _sample(sampler, efforts, seed)
-    return np.where(pieces.everything, np.inf, largest + np.log(ratio)), np.sqrt(variance) / ratio
+    with np.errstate(divide="ignore"):  # A piece may only touch the limits.
+        log_volumes = np.where(pieces.everything, np.inf, largest + np.log(ratio))
+    return log_volumes, np.sqrt(variance) / np.where(ratio > 0, ratio, 1)
 
 
 def _samplers(
     pieces: Pieces, order: Counts, sizes: Floats, several: Flags
 ) -> Iterator[tuple[Flags, list[_Sampler]]]:
     """Yield cases with the samplers that suit them; only a single case is given a choice."""
+    if not several.any():
+        return
     cases = np.arange(len(pieces))
     same = pieces.radii == pieces.radii[cases, order[:, 0], None]
     same &= (pieces.factors == pieces.factors_of(cases, order[:, 0])[:, None]).all(axis=(2, 3))

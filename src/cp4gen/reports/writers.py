@@ -14,7 +14,7 @@ from cp4gen.files.atomic import PathLike, atomic_path
 from cp4gen.files.strict_json import strict_json
 from cp4gen.files.tables import write_csv
 
-VERSION = 1
+VERSION = 2
 _CASES_AT_ONCE = 1024
 
 
