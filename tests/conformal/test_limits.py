@@ -1,11 +1,13 @@
 """Limits as part of the score, for the methods whose sets are regions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import cp4gen
 
-METHODS = [cp4gen.CP4Gen, cp4gen.PCP]
+METHODS = [partial(cp4gen.CP4Gen, k=2), cp4gen.PCP]
 
 
 def in_a_box(n, d=2, seed=0):
@@ -24,7 +26,7 @@ def test_right_limits_make_sets_smaller_and_cover_the_same(method, tmp_path):
     whole = method().calibrate(*past).predict(ensembles)
     assert np.min(cut.bounds()) == 0 and np.max(cut.bounds()) == 1
     assert cut.volume().mean() < 0.95 * whole.volume().mean()
-    assert cut.contains(observations).mean() > 0.85
+    np.testing.assert_array_equal(cut.contains(observations), whole.contains(observations))
     np.testing.assert_allclose(cut.rescaled(np.full(2, 2), np.ones(2)).volume(), 4 * cut.volume())
 
 
