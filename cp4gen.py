@@ -44,7 +44,10 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.sets import Sets
 from cp4gen.dataset import load_dataset
-from cp4gen.files.archive import archive_kind
+from cp4gen.density.blend import Blend
+from cp4gen.density.level_sets import LevelSets
+from cp4gen.density.method import Density, DensityFit
+from cp4gen.files.archive import archive_kind, unpacked
 from cp4gen.files.atomic import PathLike
 from cp4gen.geometry.regions import Regions
 from cp4gen.metrics import backtest, evaluate
@@ -76,13 +79,15 @@ if TYPE_CHECKING:
     from cp4gen.reading.ensemble_files import read_ensembles
     from cp4gen.supervised.cross_estimator import CrossConformalRegressor
     from cp4gen.supervised.estimators import ConformalClassifier, ConformalRegressor
+    from cp4gen.tabular.process import GaussianProcess
+    from cp4gen.tabular.regressor import GenerativeRegressor
 
 __version__ = "0.2.0"
 __all__ = [
     "HDPCP", "PCP", "Auto", "Band", "Bands",
     "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
     "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Mixture", "Predictor",
-    "Regions", "Sets",
+    "Regions", "Sets", "Density", "GaussianProcess", "GenerativeRegressor", "LevelSets",
     "aps_prediction_set", "aps_scores", "backtest", "class_thresholds", "conformal_quantile",
     "cross_conformal_intervals", "evaluate", "lac_scores", "load", "load_dataset", "out_of_sample",
     "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",
@@ -297,10 +302,17 @@ METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen
 _STORED = {
     kind.__name__: kind for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit, BandFit)
 }
+_STORED |= {"Density": Density, "DensityFit": DensityFit}
+# The kinds of file that a class of their own reads.
+_READERS = {
+    "generator": "FlowMatching",
+    "Gaussian process": "GaussianProcess",
+    "regressor": "GenerativeRegressor",
+}
 
 
 def load(path: PathLike) -> Any:
-    """Read a predictor or a generator that `save` wrote, in this release or an earlier one.
+    """Read any model that `save` wrote, in this release or an earlier one.
 
     No code in the file is run, and nothing that it names is imported: import the module of a
     predictor of your own first.
@@ -311,7 +323,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    The calibrated `Predictor`, or the trained `FlowMatching`.
+    The `Predictor`, the generator or the `GenerativeRegressor`.
 
     Examples
     --------
@@ -321,9 +333,14 @@ def load(path: PathLike) -> Any:
     >>> load("model.npz")
     CP4Gen(alpha=0.1, k=2, beta=None, seed=0, limits=None)
     """
-    if archive_kind(path) == "generator":
-        return __getattr__("FlowMatching").load(path)
-    return read_model(path, Predictor, _STORED)
+    if (kind := archive_kind(path)) in _READERS:
+        return __getattr__(_READERS[kind]).load(path)
+    if kind == "blend":
+        return Blend.load(path, load)
+    model = read_model(path, Predictor, _STORED)
+    if isinstance(model, Density):
+        model.generator = unpacked(model.generator, load, path)
+    return model
 
 
 def _check_beta(beta: float | None) -> float | None:
@@ -338,6 +355,14 @@ def __getattr__(name: str) -> Any:
         from cp4gen.generative_models import FlowMatching
 
         return FlowMatching
+    if name == "GaussianProcess":
+        from cp4gen.tabular.process import GaussianProcess
+
+        return GaussianProcess
+    if name == "GenerativeRegressor":
+        from cp4gen.tabular.regressor import GenerativeRegressor
+
+        return GenerativeRegressor
     if name == "read_ensembles":
         from cp4gen.reading.ensemble_files import read_ensembles
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from cp4gen.conformal.splits import split_cases
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
-from cp4gen.core.limits import MAX_VALUES, check_shape
+from cp4gen.core.limits import check_shape
 from cp4gen.core.text import label_text
 from cp4gen.experiments.datasets.downloads import DataPath, find_file, open_file
 from cp4gen.experiments.datasets.paper_tables import (
@@ -48,7 +48,6 @@ if TYPE_CHECKING:
 
 Array = NDArray[np.float64]
 
-MIN_ROWS = 10
 LORENZ_CASES = 1000  # in each split
 TRUE_DRAWS = 30
 
@@ -337,7 +336,7 @@ def _own_ensembles(name: str, split_by: str | None, reading: dict[str, Any]) -> 
 
 def _own_table(path: Path, targets: list[str], split_by: str | None) -> TableData:
     from cp4gen.experiments.datasets.features import select_columns
-    from cp4gen.experiments.datasets.rows import time_column
+    from cp4gen.experiments.datasets.rows import gaps_in, time_column
     from cp4gen.reading.formats.tables import read_table
 
     table = read_table(path)
@@ -349,7 +348,7 @@ def _own_table(path: Path, targets: list[str], split_by: str | None) -> TableDat
     if data.dropped_rows:
         warnings.warn(
             f"{path}: left out {data.dropped_rows:,} of {len(table):,} rows, "
-            f"for gaps in {_gaps(features, responses)}",
+            f"for gaps in {gaps_in(features.join(responses))}",
             stacklevel=3,
         )
     return data
@@ -363,14 +362,11 @@ def _table(
     is_own: bool = False,
 ) -> TableData:
     """Drop the rows with gaps, split by the column `time` or else shuffled, and encode."""
-    from cp4gen.experiments.datasets.features import encode
-    from cp4gen.experiments.datasets.rows import split_in_time, without_giveaways
+    from cp4gen.experiments.datasets.encoder import Encoder
+    from cp4gen.experiments.datasets.rows import complete_rows, split_in_time, without_giveaways
 
-    complete = features.notna().all(axis=1) & targets.notna().all(axis=1)
+    complete = complete_rows(features, targets)
     count, dropped = int(complete.sum()), int((~complete).sum())
-    if count < MIN_ROWS:
-        cause = f" (there are gaps in {_gaps(features, targets)})" if dropped else ""
-        raise ValueError(f"only {count} rows are complete{cause}; at least {MIN_ROWS} are needed")
     features, targets = features[complete], targets[complete]
     splits = _split(np.random.RandomState(0).permutation(count))
     if time:
@@ -378,20 +374,10 @@ def _table(
     times = features[time].to_numpy("datetime64[us]") if time else None
     if is_own:
         features = without_giveaways(features, targets, splits[0])
-    encoded = encode(features, splits[0])
-    if encoded.size > MAX_VALUES:
-        raise ValueError(f"its features make {encoded.size:,} values; the limit is {MAX_VALUES:,}")
+    encoded = Encoder.of(features.iloc[splits[0]])(features)
     x, y = encoded.to_numpy(np.float64), targets.to_numpy(np.float64)
     train, calibration, test = (
         Rows(x[rows], y[rows], None if times is None else times[rows]) for rows in splits
     )
     names = tuple(encoded.columns)
     return TableData(name, train, calibration, test, names, tuple(targets.columns), dropped)
-
-
-def _gaps(features: DataFrame, targets: DataFrame) -> str:
-    """The columns with the most gaps, each with its count."""
-    counts = features.join(targets).isna().sum()
-    worst = counts[counts > 0].nlargest(5)
-    listed = ", ".join(f"{column!r} ({count:,})" for column, count in worst.items())
-    return listed + (" and other columns" if (counts > 0).sum() > len(worst) else "")

@@ -44,10 +44,10 @@ class PaperFlow:
         return linear(hidden, *layers["output"])
 
     @staticmethod
-    def integrate(field: Field, y: Tensor, timesteps: int) -> Tensor:
+    def integrate(field: Field, y: Tensor, timesteps: int, direction: int = 1) -> Tensor:
         """Take an Euler step at every grid point, t = 1 included: it ends one step past 1."""
-        for t in np.linspace(0, 1, timesteps):
-            y = y + field(y, y.new_full((len(y), 1), t)) / (timesteps - 1)
+        for t in np.linspace(0, 1, timesteps)[::direction]:
+            y = y + field(y, y.new_full((len(y), 1), t)) / (direction * (timesteps - 1))
         return y
 
 
@@ -84,10 +84,11 @@ class StraightFlow:
         return linear(hidden, *layers["output"])
 
     @staticmethod
-    def integrate(field: Field, y: Tensor, timesteps: int) -> Tensor:
+    def integrate(field: Field, y: Tensor, timesteps: int, direction: int = 1) -> Tensor:
         """Take two-step Adams-Bashforth steps that shorten towards t = 1: second order."""
         previous, previous_step = None, 1.0
-        for start, end in pairwise((1 - np.linspace(1, 0, timesteps + 1) ** 2).tolist()):
+        times = 1 - np.linspace(1, 0, timesteps + 1) ** 2
+        for start, end in pairwise(times[::direction].tolist()):
             velocity, step = field(y, y.new_full((len(y), 1), start)), end - start
             y = y + step * velocity
             if previous is not None:
@@ -324,6 +325,55 @@ def transport(
             for part in padded.split(block, dim=1)
         ]
         yield cases, torch.cat(ends, dim=1)[:, :members].cpu().numpy()
+
+
+def follow(
+    recipe: Recipe,
+    weights: np.ndarray,
+    x: np.ndarray,
+    points: np.ndarray,
+    direction: int,
+    device: torch.device,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Carry points (cases, m, d) from noise to responses or, with direction -1, back.
+
+    Return where they end, and log |det| of that map: the integral of the exact divergence. The
+    Jacobian takes the same steps as the point, so a density from it has mass 1 at any step size.
+    """
+    cases, m, d = points.shape
+    flow = make_flow(recipe, x.shape[1], d)
+    layers = as_layers(flow, _tensor(weights, device))
+    # Every block has one shape, so that a point's rounding does not depend on its neighbours.
+    size = max(64, 512 >> (d // 32)) if device.type == "cpu" else 8192
+    context = torch.cat([flow.embed(layers, part) for part in _whole_blocks(x, size, device)])
+    identity = torch.eye(d, device=device).expand(size, d, d)
+    ends, log_det = np.empty((cases * m, d)), np.empty(cases * m)
+    for block, part in enumerate(_whole_blocks(points.reshape(-1, d), size, device)):
+        rows = np.arange(block * size, (block + 1) * size)
+        velocity = partial(flow.velocity, layers, context[np.minimum(rows // m, cases - 1)])
+        state = torch.cat([part[:, :, None], identity], dim=2)
+        state = flow.integrate(
+            partial(_with_jacobian, velocity), state, recipe.timesteps, direction
+        )
+        rows = rows[rows < len(ends)]
+        state = state[: len(rows)].double()
+        ends[rows] = state[:, :, 0].cpu().numpy()
+        log_det[rows] = torch.linalg.slogdet(state[:, :, 1:])[1].cpu().numpy()
+    return ends.reshape(points.shape), log_det.reshape(cases, m)
+
+
+def _with_jacobian(velocity: Field, state: Tensor, t: Tensor) -> Tensor:
+    """Return the rate of change of (rows, d, 1 + d): a point beside its Jacobian."""
+    y = state[:, :, 0].contiguous().requires_grad_()
+    v = velocity(y, t)
+    slopes = [torch.autograd.grad(part.sum(), y, retain_graph=True)[0] for part in v.unbind(1)]
+    return torch.cat([v.detach()[:, :, None], torch.stack(slopes, dim=1) @ state[:, :, 1:]], dim=2)
+
+
+def _whole_blocks(rows: np.ndarray, size: int, device: torch.device) -> Iterator[Tensor]:
+    for start in range(0, len(rows), size):
+        block = rows[start : start + size]
+        yield _tensor(np.pad(block, ((0, size - len(block)), (0, 0))), device)
 
 
 @contextmanager

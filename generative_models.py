@@ -16,11 +16,13 @@ from cp4gen.core.extras import require
 from cp4gen.core.limits import check_shape
 from cp4gen.core.progress import Progress
 from cp4gen.dataset import EnsembleData, TableData
+from cp4gen.density.method import Density
 from cp4gen.experiments.generator_cache import CacheEntry, fingerprint
 from cp4gen.experiments.generator_weights import (
     Weights,
     as_rows,
     column_names,
+    query_points,
     query_rows,
     training_rows,
 )
@@ -29,7 +31,7 @@ from cp4gen.files.archive import read_archive, write_archive
 from cp4gen.files.atomic import PathLike
 from cp4gen.selected_configs import GeneratorSettings, Recipe, choose_recipe, with_paper_training
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT_SECONDS = 5.0
 _PARAMETERS = ("protocol", "seed", "n_epochs", "batch_size", "hidden_dim", "timesteps", "lr")
 _log = logging.getLogger("cp4gen")
@@ -78,6 +80,7 @@ class FlowMatching:
     recipe_: Recipe
     weights_: Weights
     features_: list[str] | None
+    targets_: list[str] | None
 
     def __init__(
         self,
@@ -123,10 +126,12 @@ class FlowMatching:
         x, y = training_rows(X, Y)
         recipe = choose_recipe(settings, *y.shape)
         self.weights_ = _train(x, y, recipe, settings)
-        self.recipe_, self.features_ = recipe, column_names(X)
+        self.recipe_, self.features_, self.targets_ = recipe, column_names(X), column_names(Y)
         return self
 
-    def sample(self, X: Any, n_samples: int = 30, *, seed: int | None = None) -> np.ndarray:
+    def sample(
+        self, X: Any, n_samples: int = 30, *, seed: int | None = None, shared_noise: bool = False
+    ) -> np.ndarray:
         """Draw an ensemble for each row of features.
 
         The noise is decided by `seed` together with X. A call can be repeated, the first members
@@ -141,6 +146,8 @@ class FlowMatching:
             The members of each ensemble.
         seed : int, optional
             By default, the generator's.
+        shared_noise : bool
+            Give every row the same noise, so that its members do not depend on the other rows.
 
         Returns
         -------
@@ -153,10 +160,10 @@ class FlowMatching:
         >>> generator.sample([[0.5], [1.5]], n_samples=10).shape
         (2, 10, 1)
         """
-        return self.sample_with_confidence(X, n_samples, seed=seed)[0]
+        return self.sample_with_confidence(X, n_samples, seed=seed, shared_noise=shared_noise)[0]
 
     def sample_with_confidence(
-        self, X: Any, n_samples: int = 30, *, seed: int | None = None
+        self, X: Any, n_samples: int = 30, *, seed: int | None = None, shared_noise: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw ensembles, with the confidence of each member that `HDPCP` needs.
 
@@ -164,7 +171,7 @@ class FlowMatching:
 
         Parameters
         ----------
-        X, n_samples, seed
+        X, n_samples, seed, shared_noise
             As in `sample`.
 
         Returns
@@ -184,9 +191,65 @@ class FlowMatching:
         settings = replace(
             self._settings(), n_samples=n_samples, seed=self.seed if seed is None else seed
         )
-        recipe = replace(self.recipe_, timesteps=self.timesteps or self.recipe_.timesteps)
         x = query_rows(X, self.features_, len(self.weights_.x_mean))
-        return _sample(x, self.weights_, recipe, settings)
+        return _sample(x, self.weights_, self._sampler(), settings, shared_noise=shared_noise)
+
+    def log_prob(self, X: Any, Y: Any) -> np.ndarray:
+        """Return the log-density of responses given their features, in the units of Y.
+
+        The flow is followed back from y to its noise e, and log p(y | x) = log N(e) - the integral
+        of the velocity's divergence. That is exact, not a random estimate, so a point costs 1 + d
+        times as much as a member.
+
+        Parameters
+        ----------
+        X : array or DataFrame (rows, p)
+        Y : array or DataFrame (rows, d), or array (rows, m, d)
+            One response for each row, or m of them. Named columns are matched to those of training.
+
+        Returns
+        -------
+        array (rows,) or (rows, m)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> near, far = generator.log_prob([10, 10], [100, 900])
+        >>> bool(near > far)
+        True
+        """
+        x, y = self._queries(X, Y)
+        noise, log_det = self._follow(x, self.weights_.standard_y(y), -1)
+        found = _log_normal(noise) + log_det - np.log(self.weights_.y_scale).sum()
+        found[np.isnan(found)] = -np.inf  # So far out that single precision overflows.
+        return found if np.ndim(Y) == 3 else found[:, 0]
+
+    def from_noise(self, X: Any, noise: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the members that given noise leads to, and the density of such members.
+
+        That is `log_prob` but for the error of the steps, which are here taken forwards.
+
+        Parameters
+        ----------
+        X : array or DataFrame (rows, p)
+        noise : array (rows, m, d)
+            Standard normal values.
+
+        Returns
+        -------
+        members : array (rows, m, d)
+        log_density : array (rows, m)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.from_noise([10], [[[-1.0], [1.0]]])[0].shape
+        (1, 2, 1)
+        """
+        x, noise = self._queries(X, noise)
+        (ends, log_det), weights = self._follow(x, noise, 1), self.weights_
+        log_density = _log_normal(noise) - log_det - np.log(weights.y_scale).sum()
+        return weights.y_mean + weights.y_scale * ends, log_density
 
     def save(self, path: PathLike) -> None:
         """Write the trained generator as plain arrays, for `cp4gen.load`.
@@ -207,6 +270,7 @@ class FlowMatching:
             "parameters": parameters,
             "recipe": asdict(self.recipe_),
             "features": self.features_,
+            "targets": self.targets_,
         }
         write_archive(path, "generator", FORMAT_VERSION, header, vars(self.weights_))
 
@@ -236,6 +300,7 @@ class FlowMatching:
             model = cls(**header["parameters"])
             model.recipe_, model.weights_ = Recipe(**header["recipe"]), Weights(**arrays)
             model.features_ = header["features"]
+            model.targets_ = header["targets"] if header["version"] > 1 else None
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged: it holds no whole generator ({error})") from error
         return model
@@ -256,9 +321,33 @@ class FlowMatching:
     def _settings(self) -> GeneratorSettings:
         return GeneratorSettings(**self.get_params())
 
+    def _sampler(self) -> Recipe:
+        return replace(self.recipe_, timesteps=self.timesteps or self.recipe_.timesteps)
+
+    def _queries(self, features: Any, points: Any) -> tuple[np.ndarray, np.ndarray]:
+        self._check_fitted()
+        x = query_rows(features, self.features_, len(self.weights_.x_mean))
+        return x, query_points(points, self.targets_, len(x), len(self.weights_.y_mean))
+
+    def _follow(
+        self, x: np.ndarray, points: np.ndarray, direction: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        require("torch", "torch")
+        from cp4gen.flow_matching import follow, running_on
+
+        if not points.size:
+            return points, points[:, :, 0]
+        recipe, weights = self._sampler(), self.weights_
+        with running_on(self._settings().device, recipe) as device:
+            return follow(recipe, weights.network, weights.standard_x(x), points, direction, device)
+
     def _check_fitted(self) -> None:
         if not hasattr(self, "weights_"):
             raise ValueError("this generator is not trained: call fit(X, Y) first")
+
+
+def _log_normal(noise: np.ndarray) -> np.ndarray:
+    return -(np.square(noise) + math.log(2 * math.pi)).sum(axis=2) / 2
 
 
 def generate_ensembles(
@@ -272,9 +361,7 @@ def generate_ensembles(
     # One draw for both splits keeps their noise independent even if their features are the same.
     queries = as_rows(np.concatenate([table.calibration.x, table.test.x]), "X")
     check_shape(len(queries), settings.n_samples, y.shape[1])
-    recipe = choose_recipe(with_paper_training(settings, table.name), *y.shape)
-    training = {**asdict(recipe), "timesteps": None, "seed": int(settings.seed)}
-    entry = CacheEntry.under(model_path, table.name, fingerprint(training, x, y))
+    recipe, entry = _cache_entry(table.name, x, y, settings, model_path)
     part = "ensembles-" + fingerprint({"timesteps": recipe.timesteps}, queries)[:16]
 
     drawn = _enough(entry.read(part, warn=False), settings.n_samples)
@@ -286,19 +373,52 @@ def generate_ensembles(
                 weights = _cached_weights(x, y, recipe, settings, entry, progress)
                 drawn = _sample(queries, weights, recipe, settings, progress)
                 entry.write(part, {"ensembles": drawn[0], "confidence": drawn[1]})
-    return _ensemble_data(table, *drawn)
+    return _ensemble_data(table, Cases(drawn[0], confidence=drawn[1]))
+
+
+def trained_generator(
+    table: TableData,
+    settings: GeneratorSettings,
+    model_path: PathLike,
+    progress: Progress | None = None,
+) -> FlowMatching:
+    """Return the generator behind `generate_ensembles`, from the same cache."""
+    x, y = training_rows(table.train.x, table.train.y, table.targets)
+    model = FlowMatching(**{name: getattr(settings, name) for name in (*_PARAMETERS, "device")})
+    model.recipe_, entry = _cache_entry(table.name, x, y, settings, model_path)
+    model.features_ = model.targets_ = None
+    if (arrays := entry.read("weights", warn=False)) is not None:
+        model.weights_ = Weights(**arrays)
+    else:
+        with entry.locked():
+            model.weights_ = _cached_weights(x, y, model.recipe_, settings, entry, progress)
+    return model
+
+
+def density_data(table: TableData, density: Density) -> EnsembleData:
+    """Return a table's calibration and test rows as the cases that `density` scores."""
+    cases = density.cases(np.concatenate([table.calibration.x, table.test.x]))
+    return _ensemble_data(table, cases)
 
 
 def own_ensembles(table: TableData, generator: Any, members: int) -> EnsembleData:
     """Return the same from a user's generator, which is trained afresh: its code may change."""
     queries = np.concatenate([table.calibration.x, table.test.x])
     drawn = draw_members(generator, table.train.x, table.train.y, queries, members)
-    return _ensemble_data(table, *drawn)
+    return _ensemble_data(table, Cases(drawn[0], confidence=drawn[1]))
 
 
-def _ensemble_data(table: TableData, ensembles: np.ndarray, confidence: Any) -> EnsembleData:
+def _cache_entry(
+    name: str, x: np.ndarray, y: np.ndarray, settings: GeneratorSettings, model_path: PathLike
+) -> tuple[Recipe, CacheEntry]:
+    recipe = choose_recipe(with_paper_training(settings, name), *y.shape)
+    training = {**asdict(recipe), "timesteps": None, "seed": int(settings.seed)}
+    return recipe, CacheEntry.under(model_path, name, fingerprint(training, x, y))
+
+
+def _ensemble_data(table: TableData, cases: Cases) -> EnsembleData:
     observations = np.concatenate([table.calibration.y, table.test.y])
-    cases = Cases(ensembles, observations, confidence=confidence, coordinates=table.targets)
+    cases = replace(cases, observations=observations, coordinates=table.targets)
     if table.calibration.times is not None and table.test.times is not None:
         times = np.concatenate([table.calibration.times, table.test.times])
         cases = replace(cases, labels={"time": times})
@@ -374,15 +494,18 @@ def _sample(
     recipe: Recipe,
     settings: GeneratorSettings,
     progress: Progress | None = None,
+    shared_noise: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     d = len(weights.y_mean)
     check_shape(len(x), settings.n_samples, d)
     require("torch", "torch")
     from cp4gen.flow_matching import running_on, transport
 
-    rng = np.random.default_rng(int(fingerprint({"seed": int(settings.seed)}, x), 16))
+    own = np.zeros((1, 1)) if shared_noise else x
+    rng = np.random.default_rng(int(fingerprint({"seed": int(settings.seed)}, own), 16))
     # Drawn member by member, so that asking for more leaves the first ones as they were.
-    noise = rng.standard_normal((settings.n_samples, len(x), d), dtype=np.float32).swapaxes(0, 1)
+    noise = rng.standard_normal((settings.n_samples, len(own), d), dtype=np.float32).swapaxes(0, 1)
+    noise = np.broadcast_to(noise, (len(x), *noise.shape[1:]))
     ensembles = np.empty(noise.shape)
     with running_on(settings.device, recipe) as device:
         for cases, ends in transport(recipe, weights.network, weights.standard_x(x), noise, device):

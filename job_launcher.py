@@ -132,8 +132,12 @@ class Grid:
             predictor_for(run)
             generator_for(run, args.device)
         runs = [run for run in runs if run.method != "HD-PCP" or self._has_confidence(run)]
+        runs = [run for run in runs if run.method != "Density" or self._has_density(run)]
         if not runs:
-            raise ValueError("the grid is empty; note that HD-PCP needs members with a confidence")
+            raise ValueError(
+                "the grid is empty; note that HD-PCP needs members with a confidence, and Density "
+                "a generator with log_prob"
+            )
         return list(dict.fromkeys(runs))
 
     def job(self, run: Settings) -> Job:
@@ -176,6 +180,14 @@ class Grid:
             return hasattr(own_class(run.generator), "sample_with_confidence")
         if kind_of(run.dataset, run.target) == "ensembles":
             return self._loaded(run)[1]
+        return is_trained(run.dataset, run.target)
+
+    def _has_density(self, run: Settings) -> bool:
+        """Unless it is asked for, Density also stays out of the paper's protocol and volumes."""
+        if not self.args.method and (run.is_paper or run.volume_method == "paper"):
+            return False
+        if run.generator:
+            return hasattr(own_class(run.generator), "log_prob")
         return is_trained(run.dataset, run.target)
 
     def _loaded(self, run: Settings) -> tuple[str, bool]:

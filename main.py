@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cp4gen import Predictor, Regions, Sets, __version__
+from cp4gen import Density, LevelSets, Predictor, Regions, Sets, __version__
 from cp4gen.commands.console import note, print_json, print_table, run_command, show_progress
 from cp4gen.commands.methods import build_predictor
 from cp4gen.commands.reading import reading_keywords
@@ -36,8 +36,14 @@ from cp4gen.experiments.settings import (
     PUBLISHED_METHODS,
     Settings,
 )
+from cp4gen.experiments.slabs import worst_slab
 from cp4gen.files.atomic import PathLike, write_figure
-from cp4gen.generative_models import generate_ensembles, own_ensembles
+from cp4gen.generative_models import (
+    density_data,
+    generate_ensembles,
+    own_ensembles,
+    trained_generator,
+)
 from cp4gen.geometry.box import paper_volume
 from cp4gen.geometry.volume import TOLERANCE
 from cp4gen.metrics import (
@@ -52,6 +58,8 @@ from cp4gen.selected_configs import GeneratorSettings
 from cp4gen.summarise_results import remarks, select_row, selected_summary, sweep_table
 
 PAPER_BETA = 1e-3
+# Level sets are slow to measure, and those of the calibration cases decide nothing.
+_MOST_CALIBRATION_LEVEL_SETS = 200
 
 
 class Experiment(NamedTuple):
@@ -102,7 +110,13 @@ def load_ensembles(
     fingerprint = fingerprint_of(data)
     if isinstance(data, TableData):
         generator = generator_for(settings, device)
-        if isinstance(generator, GeneratorSettings):
+        if isinstance(model := predictor_for(settings), Density):
+            if isinstance(generator, GeneratorSettings):
+                generator = trained_generator(data, generator, model_path, progress)
+            else:
+                generator.fit(data.train.x.copy(), data.train.y.copy())
+            data = density_data(data, model.set_params(generator=generator, members=settings.n_ens))
+        elif isinstance(generator, GeneratorSettings):
             data = generate_ensembles(data, generator, model_path, progress)
         else:
             data = own_ensembles(data, generator, settings.n_ens or DEFAULT_MEMBERS)
@@ -144,6 +158,9 @@ def run_experiment(
     if data.true_draws is not None:
         by_case = coverage_by_case(selected_sets.contains(data.true_draws))
         conditional = replace(conditional, by_case=by_case)
+    if data.x_test is not None:
+        slab = worst_slab(data.x_test, arrays[selected]["covered"])
+        conditional = replace(conditional, worst_slab=slab)
     result = Result(
         cp4gen=__version__,
         settings=settings,
@@ -187,7 +204,8 @@ def _measure(
             seen if len(tuning.fits) > 1 else settings, sets, cases, TUNING_TOLERANCE
         )
         splits["tune"] = summarise(measure_cases(sets, cases.observed, volumes))
-    for name, cases in (("calib", data.calibration[~held_out]), ("test", data.test)):
+    most = _MOST_CALIBRATION_LEVEL_SETS if isinstance(model, Density) else None
+    for name, cases in (("calib", data.calibration[~held_out][:most]), ("test", data.test)):
         sets = paper_sets(model, cases) if settings.is_paper else model.predict(cases)
         tolerance = TOLERANCE if name == "test" else TUNING_TOLERANCE
         each = measure_cases(sets, cases.observed, _volumes(settings, sets, cases, tolerance))
@@ -200,6 +218,8 @@ def _measure(
 
 
 def _volumes(settings: Settings, sets: Sets, cases: Cases, tolerance: float) -> VolumeEstimate:
+    if isinstance(sets, LevelSets):  # The mean over the cases is precise enough.
+        tolerance = TUNING_TOLERANCE
     if settings.volume_method != "paper":
         return sets.volume_estimate(points=settings.mc_points, tolerance=tolerance)
     if not isinstance(sets, Regions):

@@ -13,21 +13,22 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from cp4gen import METHODS
 from cp4gen.commands.console import note, one_of, print_json, print_table, run_command
 from cp4gen.commands.lines import measures_line
+from cp4gen.commands.methods import ALL_METHODS
 from cp4gen.commands.reading import add_force_argument
 from cp4gen.conformal.choice import choose
 from cp4gen.core.records import plain
 from cp4gen.core.text import display
-from cp4gen.dataset import DATASETS, kind_of
+from cp4gen.dataset import DATASETS, is_trained, kind_of
 from cp4gen.experiments.results import Result, Row, read_results
 from cp4gen.experiments.settings import Settings
 from cp4gen.files.atomic import refuse_overwriting, write_text
 from cp4gen.files.outputs import refuse_replacing
 from cp4gen.files.tables import Cells, format_table
 
-_MEASURES = ("coverage", "volume", "median_volume", "complexity", "intervals", "worst_fifth")
+_CONDITIONAL = ("worst_fifth", "worst_slab")
+_MEASURES = ("coverage", "volume", "median_volume", "complexity", "intervals", *_CONDITIONAL)
 _CELL = ("dataset", "method", "seed")
 _SUFFIXES = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 _MOST_MISSING_NAMED = 30
@@ -55,7 +56,8 @@ def selected_summary(result: Result, split: str | None = None) -> Cells:
         **row["test"],
     }
     if selected == result.selected:
-        summary["worst_fifth"] = result.conditional.worst_fifth
+        conditional = plain(result.conditional)
+        summary |= {name: conditional[name] for name in _CONDITIONAL if name in conditional}
     return summary
 
 
@@ -81,6 +83,8 @@ def remarks(result: Result, beside: Sequence[Result]) -> list[str]:
     lines = [result.learned["summary"]] if "summary" in result.learned else []
     fifths = " ".join(f"{fifth.coverage:.2f}" for fifth in result.conditional.by_spread)
     lines.append(f"Coverage by fifth of ensemble spread, narrowest first: {fifths}")
+    if (slab := result.conditional.worst_slab) is not None:
+        lines.append(f"Coverage in the worst slab of the features: {slab:.2f}")
     if by_case := result.conditional.by_case:
         lines.append(
             f"Coverage case by case, on {by_case.draws} true draws each: "
@@ -129,6 +133,8 @@ def missing_cells(results: Sequence[Result], planned: Sequence[Settings]) -> lis
         for table, runs in tables.items():
             axes = ({getattr(run, name) for run in runs} for name in _CELL)
             for dataset, method, seed in itertools.product(*axes):
+                if method == "Density" and not is_trained(dataset, table.target):
+                    continue
                 if method != "HD-PCP" or dataset not in no_confidence:
                     expected.add(replace(table, dataset=dataset, method=method, seed=seed))
     return [
@@ -141,7 +147,7 @@ def missing_cells(results: Sequence[Result], planned: Sequence[Settings]) -> lis
 def _table_order(run: Settings) -> tuple[Any, ...]:
     """Ours in the registries' order, then a user's by name."""
     dataset = [*DATASETS, run.dataset].index(run.dataset), run.dataset
-    method = [*METHODS, run.method].index(run.method), run.method
+    method = [*ALL_METHODS, run.method].index(run.method), run.method
     return dataset, run.protocol, run.n_ens or 0, method, run.alpha, run.seed
 
 
@@ -178,7 +184,7 @@ def readable(table: Sequence[Cells]) -> list[Cells]:
         line = {name: row[name] for name in row if name.removesuffix("_se") not in _MEASURES}
         for name in measures:
             mean, error = row.get(name), row.get(f"{name}_se")
-            if name in ("coverage", "worst_fifth") and mean is not None:
+            if name in ("coverage", *_CONDITIONAL) and mean is not None:
                 line[name] = f"{mean:.3f}" + (f" ± {error:.3f}" if error is not None else "")
             else:
                 line[name] = display(mean) + (

@@ -28,6 +28,11 @@ def ensembles_path():
     return folder_from("CP4GEN_ENSEMBLES")
 
 
+@pytest.fixture(scope="session")
+def tables_path():
+    return folder_from("CP4GEN_TABLES")
+
+
 @pytest.fixture
 def terminal(capsys, tmp_path, monkeypatch):
     """The `cp4gen` command, in an empty folder."""

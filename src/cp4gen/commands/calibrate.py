@@ -12,6 +12,7 @@ from cp4gen.commands.methods import (
     predictor_from,
 )
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
+from cp4gen.commands.tables import add_table_arguments, calibrate_table
 from cp4gen.core.cases import coordinate_names
 
 
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, help="where to save the predictor")
     add_force_argument(parser, "predictor")
     add_predictor_arguments(parser)
+    add_table_arguments(parser)
 
 
 def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +37,8 @@ def keep_reading(model: Predictor, reading: dict[str, Any]) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.target or args.split_by:
+        return calibrate_table(args)
     model = predictor_from(args)
     cases, reading = read_cases(args, args.output, partial=model.takes_gaps)
     calibration = model.calibrate(cases).calibration_

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from cp4gen import METHODS, Predictor, load
+from cp4gen import METHODS, Density, Predictor, load
 from cp4gen.bands.scores import SIDES
 from cp4gen.commands.console import one_of
 from cp4gen.conformal.rank import check_alpha
@@ -13,15 +13,20 @@ from cp4gen.conformal.stored import UnknownClassError
 from cp4gen.core.cases import Cases
 from cp4gen.experiments.own_code import import_own, own_class
 from cp4gen.experiments.settings import METHOD_OPTIONS, STUDY_METHODS
+from cp4gen.files.archive import archive_kind
+
+# Density needs a generator, so only experiments on a table can run it.
+ALL_METHODS = {**METHODS, "Density": Density}
 
 
 def method_class(name: str) -> type[Predictor]:
     """Return one of our methods, or import the user's that is named as module:Class."""
-    if name in METHODS:
-        return METHODS[name]
+    if name in ALL_METHODS:
+        return ALL_METHODS[name]
     if ":" not in name:
         raise ValueError(
-            f"unknown method {name!r}; give one of {', '.join(METHODS)}, or yours as module:Class"
+            f"unknown method {name!r}; give one of {', '.join(ALL_METHODS)}, "
+            "or yours as module:Class"
         )
     kind = own_class(name)
     if not issubclass(kind, Predictor) or kind.__abstractmethods__:
@@ -69,9 +74,9 @@ def add_method_arguments(parser: argparse.ArgumentParser, many: bool = False) ->
     add(
         *("--CP_type", "--method", *["--methods"] * many),
         dest="method",
-        type=one_of(METHODS)["type"],
+        type=one_of(ALL_METHODS)["type"],
         default=None if many else "Auto",
-        help=f"{', '.join(METHODS)}, or yours as module:Class (default: {default})",
+        help=f"{', '.join(ALL_METHODS)}, or yours as module:Class (default: {default})",
     )
     add("--k", type=_or_auto(int), help="CP4Gen: this many clusters (default: auto, a sweep)")
     add("--keep", type=_or_auto(float), help="HD-PCP: the share of members kept (default: auto)")
@@ -106,7 +111,9 @@ def saved_predictor(args: argparse.Namespace) -> Predictor:
     except UnknownClassError as error:
         raise ValueError(f"{error}, with --import") from error
     if not isinstance(model, Predictor):
-        raise ValueError(f"{args.model} holds a generator, not a calibrated predictor")
+        raise ValueError(
+            f"{args.model} holds a {archive_kind(args.model)}, not a calibrated predictor"
+        )
     return model if args.alpha is None else model.set_params(alpha=check_alpha(args.alpha))
 
 

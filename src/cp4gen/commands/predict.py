@@ -1,4 +1,4 @@
-"""Make sets for new ensembles."""
+"""Make sets for new ensembles, or for new rows of a table."""
 
 import argparse
 import sys
@@ -13,7 +13,10 @@ from cp4gen.commands.methods import (
     saved_predictor,
 )
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
+from cp4gen.commands.tables import predict_table
+from cp4gen.core.sets import Sets
 from cp4gen.core.text import counted
+from cp4gen.files.archive import archive_kind
 from cp4gen.reports.writers import table_rows, write_json, write_regions
 
 _MOST_ROWS_SHOWN = 20
@@ -30,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if archive_kind(args.model) == "regressor":
+        return _show(args, *predict_table(args))
     model = saved_predictor(args)
     by_value = is_issued(args, model)
     cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
@@ -41,6 +46,10 @@ def run(args: argparse.Namespace) -> None:
         note(f"warning: {everything:,} of the sets are the whole space")
     if by_value:
         return issue(args, model, cases, regions, about)
+    _show(args, regions, about)
+
+
+def _show(args: argparse.Namespace, regions: Sets, about: dict[str, Any]) -> None:
     if args.output:
         write_regions(args.output, regions, **about)
         note(f"saved {counted(len(regions), 'region')} in {args.output}")

@@ -69,6 +69,7 @@ class Conditional:
     by_spread: list[Part]
     by_group: list[Group] | None = optional()
     by_case: ByCase | None = optional()
+    worst_slab: float | None = optional()
 
 
 @dataclass(frozen=True)

@@ -80,13 +80,26 @@ def training_rows(
     return x, y
 
 
-def query_rows(features: Any, names: list[str] | None, count: int) -> np.ndarray:
-    """Return x (n, count). Named columns are put in the order of the training columns."""
-    x, given = as_rows(features, "X"), column_names(features)
+def query_rows(data: Any, names: list[str] | None, count: int, what: str = "X") -> np.ndarray:
+    """Return rows (n, count). Named columns are put in the order of the training columns."""
+    x, given = as_rows(data, what), column_names(data)
     if names and given and given != names:
         if sorted(given) != sorted(set(names)) or len(given) != len(names):
-            raise ValueError(f"X has the columns {given}, but the generator was fitted on {names}")
+            raise ValueError(
+                f"{what} has the columns {given}, but the generator was fitted on {names}"
+            )
         x = x[:, [given.index(name) for name in names]]
     if x.shape[1] != count:
-        raise ValueError(f"X must have shape (cases, {count}), as in training, not {x.shape}")
+        raise ValueError(f"{what} must have shape (cases, {count}), as in training, not {x.shape}")
     return x
+
+
+def query_points(data: Any, names: list[str] | None, rows: int, d: int) -> np.ndarray:
+    """Return responses (rows, m, d), from those or from one for each row."""
+    y = as_floats(data, "Y")
+    y = y if y.ndim == 3 else query_rows(data, names, d, "Y")[:, None]
+    if (len(y), y.shape[2]) != (rows, d) or not np.isfinite(y).all():
+        raise ValueError(
+            f"Y must be finite, of shape ({rows}, {d}) or ({rows}, m, {d}), not {np.shape(data)}"
+        )
+    return y

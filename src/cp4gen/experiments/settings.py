@@ -14,7 +14,7 @@ ENSEMBLE_SIZES = (10, 20, 30, 50, 100, 200, 300)
 METHOD_OPTIONS = ("k", "keep", "objective", "max_components", "cover", "side", "limits", "context")
 GENERATOR_OVERRIDES = ("n_samples", "n_epochs", "batch_size", "hidden_dim", "timesteps", "lr")
 PUBLISHED_METHODS = ("PCP", "HD-PCP", "CP4Gen")
-STUDY_METHODS = (*PUBLISHED_METHODS, "Auto")
+STUDY_METHODS = (*PUBLISHED_METHODS, "Auto", "Density")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Settings:
                 check_whole(f"`{name}`", value, least)
         if self.n_samples is not None and self.n_samples < (self.n_ens or 0):
             raise ValueError(f"`n_ens={self.n_ens}` is more than `n_samples={self.n_samples}`")
-        volume_method = self.volume_method or ("paper" if self.is_paper else "exact")
+        is_boxed = self.is_paper and self.method != "Density"
+        volume_method = self.volume_method or ("paper" if is_boxed else "exact")
         object.__setattr__(self, "volume_method", volume_method)
         object.__setattr__(self, "target", tuple(self.target) if self.target else None)
 

@@ -1,9 +1,10 @@
 """The container for everything stored: an npz file with a versioned JSON header, no pickle."""
 
 import json
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,23 @@ def read_archive(
     with _opened(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         return header, {name: _read_array(archive, name) for name in names if name != _HEADER}
+
+
+def packed(model: Any) -> np.ndarray:
+    """Return the bytes of the file that a model saves, so that another file can hold it."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "part.npz"))
+        return np.fromfile(path, dtype=np.uint8)
+
+
+def unpacked(content: np.ndarray, load: Callable[[Path], Any], holder: PathLike) -> Any:
+    """Load a part that `packed` made, and that the file `holder` held."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.asarray(content).tofile(path := Path(folder, "part.npz"))
+        try:
+            return load(path)
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(path), f"a part of {holder}")) from error
 
 
 def check_format(header: Mapping[str, Any], path: PathLike, kind: str, version: int) -> None:

@@ -48,7 +48,7 @@ def _holds_summary(path: Path) -> bool:
 
 # For each kind of output, whether a file is one.
 KINDS: dict[str, Callable[[Path], bool]] = {
-    "predictor": lambda path: archive_kind(path) == "predictor",
+    "predictor": lambda path: archive_kind(path) in ("predictor", "regressor"),
     "file of sets": _holds_sets,
     "table of class sets": lambda path: {"set", "size"} <= {n.rstrip("_") for n in _header(path)},
     "table of results": _holds_summary,

@@ -13,8 +13,6 @@ from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.dates import looks_like_dates, numbers_are_dates, parse_dates
 from cp4gen.reading.names import TIME_ROLES, as_tuple, resolve, role_of
 
-MAX_CATEGORIES = 50  # indicator columns made from one text column
-
 _UNITS = "%$\N{POUND SIGN}\N{EURO SIGN}"
 _TIME_OF_DAY = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d)?"
 
@@ -32,26 +30,30 @@ def select_columns(
             features[name] = column
     if not features:
         raise ValueError(f"no column is left to predict {', '.join(names)} from")
-    responses = {name: _numbers(_without_unit(table[name])) for name in names}
+    responses = {name: read_target(table[name]) for name in names}
     return pd.DataFrame(features), pd.DataFrame(responses)
 
 
-def encode(features: pd.DataFrame, training_rows: np.ndarray) -> pd.DataFrame:
-    """Numeric columns for `features`, which has no gaps.
+def read_target(column: pd.Series) -> pd.Series:
+    return _numbers(_without_unit(column))
 
-    The training rows alone decide which categories get a column, so the rows that calibrate
-    shape nothing. A rare or unseen category is zero in all of them.
-    """
-    parts = []
-    for name in features.columns:
-        column = features[name]
-        if pd.api.types.is_datetime64_any_dtype(column):
-            parts.append(_calendar(column, training_rows))
-        elif pd.api.types.is_numeric_dtype(column):
-            parts.append(column.to_frame())
-        else:
-            parts.append(_indicators(column, training_rows))
-    return pd.concat(parts, axis=1)
+
+def read_feature(column: pd.Series, kind: str) -> pd.Series:
+    """A column as "numbers", "dates" or "text", however few rows it has to show which it is."""
+    if kind == "numbers" and pd.api.types.is_numeric_dtype(column):
+        return _numbers(column)
+    text = _text(column)
+    if kind == "text":
+        return text.reindex(column.index)
+    if kind == "dates":
+        if len(text) and text.str.fullmatch(_TIME_OF_DAY).all():
+            return pd.to_datetime("1970-01-01 " + text, format="mixed").reindex(column.index)
+        return parse_dates(column)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    if text.isin(["true", "false"]).all():
+        return (text == "true").astype(float).reindex(column.index)
+    return read_target(column)
 
 
 def _match_targets(columns: list[str], targets: Sequence[str]) -> list[str]:
@@ -74,18 +76,14 @@ def _feature(column: pd.Series) -> pd.Series | None:
     is_numbered_time = column.dtype.kind in "iuf" and role_of(column.name) in TIME_ROLES
     if looks_like_dates(column) or (is_numbered_time and numbers_are_dates(column)):
         return parse_dates(column)
-    if column.dtype.kind == "m":
-        return column.dt.total_seconds()
-    column = _without_unit(column)
-    if pd.api.types.is_numeric_dtype(column):
-        return _numbers(column)
-    text = column.dropna().astype(str).str.strip().map(folded)
-    if text.isin(["true", "false"]).all():
-        return (text == "true").astype(float).reindex(column.index)
+    if column.dtype.kind == "m" or pd.api.types.is_numeric_dtype(column):
+        return read_feature(column, "numbers")
+    text = _text(_without_unit(column))
     if text.str.fullmatch(_TIME_OF_DAY).all():
-        return pd.to_datetime("1970-01-01 " + text, format="mixed").reindex(column.index)
-    if mostly_numbers(text) and not text.str.fullmatch(r"0\d+").any():  # "05" marks codes.
-        return _numbers(column)
+        return read_feature(column, "dates")
+    are_codes = text.str.fullmatch(r"0\d+").any()  # Such as "05".
+    if text.isin(["true", "false"]).all() or (mostly_numbers(text) and not are_codes):
+        return read_feature(column, "numbers")
     if text.nunique() == 1:
         warnings.warn(f"column {column.name!r} holds one text and is not used", stacklevel=2)
         return None
@@ -96,7 +94,11 @@ def _feature(column: pd.Series) -> pd.Series | None:
             stacklevel=2,
         )
         return None
-    return text.reindex(column.index)
+    return read_feature(column, "text")
+
+
+def _text(column: pd.Series) -> pd.Series:
+    return column.dropna().astype(str).str.strip().map(folded).astype(object)
 
 
 def _without_unit(column: pd.Series) -> pd.Series:
@@ -117,31 +119,3 @@ def _numbers(column: pd.Series) -> pd.Series:
     if np.isinf(numbers).any():
         raise ValueError(f"column {column.name!r} must hold finite numbers, but holds 'inf'")
     return pd.Series(numbers, index=column.index)
-
-
-def _calendar(dates: pd.Series, training_rows: np.ndarray) -> pd.DataFrame:
-    """Days since 1970, and the place in the year, the week and the day as points on circles."""
-    days = (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    phases = {
-        "year": (dates.dt.day_of_year - 1) / 365.25,
-        "week": dates.dt.day_of_week / 7,
-        "day": (dates - dates.dt.normalize()) / pd.Timedelta(days=1),
-    }
-    columns = {f"{dates.name}:days": days}
-    for period, phase in phases.items():
-        if phase.iloc[training_rows].nunique() > 1:
-            columns[f"{dates.name}:{period}_sin"] = np.sin(2 * np.pi * phase)
-            columns[f"{dates.name}:{period}_cos"] = np.cos(2 * np.pi * phase)
-    return pd.DataFrame(columns)
-
-
-def _indicators(text: pd.Series, training_rows: np.ndarray) -> pd.DataFrame:
-    counts = text.iloc[training_rows].value_counts().sort_index()
-    if len(counts) > MAX_CATEGORIES:
-        warnings.warn(
-            f"column {text.name!r} has {len(counts):,} categories; all but the "
-            f"{MAX_CATEGORIES} most common are treated as one",
-            stacklevel=2,
-        )
-    common = sorted(counts.nlargest(MAX_CATEGORIES).index)
-    return pd.DataFrame({f"{text.name}={category}": text == category for category in common})

@@ -9,6 +9,27 @@ import pandas as pd
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.names import find_name, role_of
 
+MIN_ROWS = 10
+
+
+def complete_rows(
+    features: pd.DataFrame, targets: pd.DataFrame, least: int = MIN_ROWS
+) -> pd.Series:
+    """Mark the rows that have no gap, of which there must be enough."""
+    complete = features.notna().all(axis=1) & targets.notna().all(axis=1)
+    if (count := complete.sum()) < least:
+        cause = "" if complete.all() else f" (there are gaps in {gaps_in(features.join(targets))})"
+        raise ValueError(f"only {count} rows are complete{cause}; at least {least} are needed")
+    return complete
+
+
+def gaps_in(table: pd.DataFrame) -> str:
+    """The columns with the most gaps, each with its count."""
+    counts = table.isna().sum()
+    worst = counts[counts > 0].nlargest(5)
+    named = ", ".join(f"{column!r} ({count:,})" for column, count in worst.items())
+    return named + (" and other columns" if (counts > 0).sum() > len(worst) else "")
+
 
 def time_column(features: pd.DataFrame, split_by: str | None) -> str | None:
     """Return the column of dates that orders the rows; None if they are to be shuffled."""

@@ -1,0 +1,1 @@
+"""The `Density` method: level sets of a model's own conditional density."""

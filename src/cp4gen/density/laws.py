@@ -1,0 +1,175 @@
+"""What a model says of each row's response: its density, and draws whose own density is known.
+
+Any model has `sample(X, n_samples)` and `log_prob(X, Y)`. One that also has `from_noise`, as ours
+do, is asked about many rows and points at once, and is given its noise.
+"""
+
+import inspect
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cp4gen.core.cases import Cases
+from cp4gen.core.checks import as_floats
+from cp4gen.density.blend import Blend
+from cp4gen.density.cells import rounded
+
+_QUANTILES = 64
+
+
+class Draws(NamedTuple):
+    """Points (rows, m, d), the model's `log_prob` there, and the density that weighs them.
+
+    `chart` takes their `noise`, or any other, to points.
+    """
+
+    points: np.ndarray
+    log_prob: np.ndarray
+    log_density: np.ndarray
+    noise: np.ndarray
+    chart: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Laws:
+    """A model at some rows of features; `values` are those of its discrete responses."""
+
+    model: Any
+    features: Any
+    values: np.ndarray | None = None
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Laws":
+        return replace(self, features=getattr(self.features, "iloc", self.features)[rows])
+
+    @property
+    def blend(self) -> Blend | None:
+        """The model as parts that take noise; None if it takes none."""
+        if isinstance(self.model, Blend):
+            return self.model
+        return Blend([self.model], [1.0]) if hasattr(self.model, "from_noise") else None
+
+    def log_prob(self, points: np.ndarray) -> np.ndarray:
+        """Return the log-density (rows, m) at points (rows, m, d)."""
+        n, m, d = points.shape
+        if not n * m:
+            return np.empty((n, m))
+        if blend := self.blend:
+            return np.logaddexp.reduce(self._log_terms(blend, points))
+        repeated, points = self[np.arange(n).repeat(m)].features, rounded(points, self.values)
+        found = as_floats(self.model.log_prob(repeated, points.reshape(-1, d)), "log_prob")
+        if found.shape not in ((n * m,), (n * m, 1)):
+            raise ValueError(f"log_prob must return ({n * m},), a value a row, not {found.shape}")
+        if np.isnan(found).any():
+            raise ValueError("log_prob returned NaN; where the density is 0 it must return -inf")
+        return found.reshape(n, m)
+
+    def members(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return members and their log-density. Every row gets the same random numbers."""
+        if not (blend := self.blend):
+            points = self._sample(count, [seed] * len(self.features))
+            return points, self.log_prob(points)
+        d = blend.parts[0].sample(self[:1].features, 1).shape[2]
+        noise = np.random.default_rng([seed, 2]).standard_normal((count, d))
+        noise = np.broadcast_to(noise, (len(self.features), count, d))
+        drawn = [part.from_noise(self.features, noise) for part in blend.parts]
+        points = drawn[int(np.argmax(blend.weights))][0]
+        if self.values is not None:
+            return points, self.log_prob(points)
+        # A blend's centre is the mean of its parts' own, which saves asking each about the others.
+        return points, sum(w * own for w, (_, own) in zip(blend.weights, drawn, strict=True))
+
+    def draws(self, count: int, d: int, seeds: list[int]) -> Iterator[Draws]:
+        """Yield about `count` points a row in all, in pairs that are independent and alike.
+
+        Each part of a blend draws its own, and answers for its share of the density at each.
+        """
+        if not (blend := self.blend):
+            points = self._sample(count // 2 * 2, seeds)
+            log_prob = self.log_prob(points)
+            yield Draws(points, log_prob, log_prob, *_affine_chart(points))
+            return
+        # Most of a set's volume is near its edge, which wider noise reaches more often.
+        widening, count = np.sqrt(1 + d**-0.5), count // (2 * len(blend.parts)) * 2
+        for place, part in enumerate(blend.parts):
+            standard = np.stack([_stratified_normal(count, d, [seed, place]) for seed in seeds])
+            noise = widening * standard
+            points, log_density = part.from_noise(self.features, noise)
+            terms = self._log_terms(blend, points)
+            log_prob = np.logaddexp.reduce(terms)
+            log_density += (noise**2 - standard**2).sum(axis=2) / 2 - d * np.log(widening)
+            with np.errstate(invalid="ignore"):  # Where the density is 0, which no set holds.
+                log_density += log_prob - terms[place]
+            yield Draws(points, log_prob, log_density, noise, partial(self._chart, part))
+
+    def along_line(self, seeds: list[int]) -> np.ndarray:
+        """For d = 1, return points (rows, m) with about 1% of the probability between each two."""
+        from scipy.special import ndtri
+
+        if not (blend := self.blend):
+            return self._sample(4 * _QUANTILES, seeds)[:, :, 0]
+        noise = np.r_[-3.5, -2.9, ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES), 2.9, 3.5]
+        noise = np.tile(noise[:, None], (len(seeds), 1, 1))
+        return np.hstack([self._chart(part, noise) for part in blend.parts])[:, :, 0]
+
+    def _chart(self, part: Any, noise: np.ndarray) -> np.ndarray:
+        return part.from_noise(self.features, noise)[0]
+
+    def _log_terms(self, blend: Blend, points: np.ndarray) -> np.ndarray:
+        points = rounded(points, self.values)
+        each = np.array([part.log_prob(self.features, points) for part in blend.parts])
+        return each + np.log(blend.weights)[:, None, None]
+
+    def _sample(self, count: int, seeds: list[int]) -> np.ndarray:
+        """Ask for one row at a time, since a model's random numbers may run on through a batch."""
+        names = {"seed", "random_state"} & inspect.signature(self.model.sample).parameters.keys()
+        drawn = []
+        for row, seed in enumerate(seeds):
+            features = self[row : row + 1].features
+            one = as_floats(
+                self.model.sample(features, count, **dict.fromkeys(names, seed)), "sample"
+            )
+            if one.shape[:2] != (1, count) or one.ndim > 3:
+                raise ValueError(
+                    f"sample must return (rows, n_samples, responses) = (1, {count}, d), "
+                    f"not {one.shape}"
+                )
+            drawn.append(one.reshape(count, -1))
+        return np.stack(drawn)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DensityCases(Cases):
+    """Cases with the laws behind them; `confidence` is the members' log-density."""
+
+    laws: Any = None
+
+    def __getitem__(self, index: int | slice | np.ndarray) -> "DensityCases":
+        rows = np.array([index]) if isinstance(index, int | np.integer) else index
+        picked: Any = super().__getitem__(rows)
+        return replace(picked, laws=self.laws[rows])
+
+
+def row_keys(members: np.ndarray) -> np.ndarray:
+    """Return a number for each row, to seed its draws whatever batch it is in."""
+    return np.array([zlib.crc32(first.tobytes()) for first in members[:, 0]], dtype=np.int64)
+
+
+def _stratified_normal(count: int, d: int, seed: list[int]) -> np.ndarray:
+    """Return standard normal points, two in each of count / 2 shells of equal probability."""
+    from scipy.special import chdtri
+
+    rng = np.random.default_rng(seed)
+    directions = rng.standard_normal((count, d))
+    beyond = 1 - (np.arange(count) // 2 + rng.random(count)) / (count // 2)
+    return directions * np.sqrt(chdtri(d, beyond) / (directions**2).sum(axis=1))[:, None]
+
+
+def _affine_chart(points: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Return the points whitened, and the map back."""
+    mean, root = points.mean(axis=1, keepdims=True), np.sqrt(points.shape[1])
+    white, lengths, axes = np.linalg.svd(points - mean, full_matrices=False)
+    return root * white, lambda noise: mean + (noise * lengths[:, None] / root) @ axes

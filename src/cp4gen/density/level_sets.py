@@ -1,0 +1,283 @@
+"""`LevelSets`: the points at which a model's density is at least some level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cp4gen.core.checks import check_whole
+from cp4gen.core.sets import Sets, VolumeEstimate
+from cp4gen.density.laws import DensityCases, Draws, Laws, row_keys
+from cp4gen.density.search import farthest_points, line_intervals, sampled_volume
+from cp4gen.geometry.queries import as_query
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_POINTS, _ROUGH_POINTS, _PROBES = 256, 64, 4
+_VALUES_AT_ONCE, _GRID, _OUTLINE = 2**19, 100, 48
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Some cases' scores, centre - log p(y | x), and so their sets at any threshold."""
+
+    laws: Laws
+    centres: np.ndarray
+    keys: np.ndarray
+    dimension: int
+    labels: dict[str, np.ndarray]
+    coordinates: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, cases: DensityCases) -> Levels:
+        members: Any = cases.confidence
+        # Rounding must not lift the mean of equal members above them all.
+        centres = np.minimum(members.mean(axis=1), members.max(axis=1))
+        keys = row_keys(cases.ensembles)
+        return cls(cases.laws, centres, keys, cases.dimension, cases.labels, cases.coordinates)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Levels:
+        return replace(
+            self, laws=self.laws[rows], centres=self.centres[rows], keys=self.keys[rows], labels={}
+        )
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        return self.of_density(self.laws.log_prob(points))
+
+    def of_density(self, log_prob: np.ndarray) -> np.ndarray:
+        scores = self.centres[:, None] - log_prob
+        # Where one cell is all but certain, a threshold below 0 would leave it out of some sets.
+        return scores if self.laws.values is None else scores.clip(min=0)
+
+    def scores(self, observations: np.ndarray) -> np.ndarray:
+        return self.at(np.asarray(observations, dtype=float)[:, None])[:, 0]
+
+    def sets(self, thresholds: np.ndarray) -> LevelSets:
+        return LevelSets(self, thresholds)
+
+
+class LevelSets(Sets):
+    """The sets that `Density` predicts: {y : log p(y | x) >= level}, with a level for each case.
+
+    Membership is exact. In one dimension so are the ends of the intervals, though a piece or a gap
+    that holds under about 1% of the probability may be missed. In more, the volume is an unbiased
+    estimate, the bounds are approximate (`bounds_are_exact` is False) and a set counts as one
+    piece. Everything but membership asks the model about some hundreds of points a case.
+
+    Parameters
+    ----------
+    levels, thresholds
+        The cases' scores and their thresholds, as `Density.predict` gives them.
+
+    Examples
+    --------
+    >>> import cp4gen
+    >>> X, Y = np.hsplit(np.random.default_rng(0).normal(size=(200, 3)), [1])
+    >>> generator = cp4gen.GaussianProcess().fit(X[:100], Y[:100])
+    >>> sets = cp4gen.Density(generator).calibrate(X[100:], Y[100:]).predict(X[:2])
+    >>> sets, sets.contains([[0, 0], [9, 9]]).tolist()
+    (LevelSets(2 cases, d=2, approximate bounds), [True, False])
+    """
+
+    __slots__ = ("_found", "_levels", "_thresholds")
+
+    def __init__(self, levels: Levels, thresholds: np.ndarray) -> None:
+        super().__init__(len(thresholds), levels.dimension, levels.labels, levels.coordinates)
+        self._levels, self._thresholds = levels, np.array(thresholds, dtype=float)
+        # What searches have found, with a first axis of cases.
+        self._found: dict[Any, np.ndarray] = {}
+
+    def __repr__(self) -> str:
+        note = "" if self.bounds_are_exact else ", approximate bounds"
+        return f"LevelSets({len(self)} case{'s' * (len(self) != 1)}, d={self.dimension}{note})"
+
+    @property
+    def bounds_are_exact(self) -> bool:
+        """Whether `bounds` is the tightest box, as in one dimension, or may fall short of it."""
+        return self.dimension == 1
+
+    @property
+    def is_everything(self) -> np.ndarray:
+        """Whether each set is the whole space."""
+        return self._thresholds == np.inf
+
+    @property
+    def is_empty(self) -> np.ndarray:
+        """Whether no point of each set can be found."""
+        if self.dimension == 1:
+            return self.interval_counts() == 0
+        empty = ~self.is_everything
+        for rows, _, _, inside in self._surveys(_PROBES):
+            empty[rows] &= ~inside.any(axis=1)
+        empty[empty] = np.greater(*self[empty].bounds()).any(axis=1)
+        return empty
+
+    @property
+    def complexity(self) -> np.ndarray:
+        """The number of intervals in one dimension; in more, 1 unless the set is empty."""
+        return self.interval_counts() if self.dimension == 1 else super().complexity
+
+    def take(self, cases: slice | np.ndarray, labels: dict[str, np.ndarray]) -> LevelSets:
+        """The sets of these cases, with what has been found of them."""
+        taken = LevelSets(replace(self._levels[cases], labels=labels), self._thresholds[cases])
+        taken._found = {name: each[cases] for name, each in self._found.items()}
+        return taken
+
+    def contains(self, points: ArrayLike) -> np.ndarray:
+        """Whether score <= threshold: (cases, d) -> (cases,) and (cases, p, d) -> (cases, p).
+
+        One point (d,) is tried in every set, and a single case also takes (p, d) -> (p,).
+        """
+        query, shape = as_query(points, *self._shape, self._labels, self._coordinates)
+        return self._holds(query).reshape(shape[:-1] or shape)
+
+    def intervals(self) -> list[np.ndarray]:
+        """For d = 1, each case's disjoint closed intervals in ascending order, as (m, 2)."""
+        self._require_line("intervals")
+        if "intervals" not in self._found:
+            found = np.empty(len(self), dtype=object)
+            for case, is_everything in enumerate(self.is_everything):
+                found[case] = np.array([[-np.inf, np.inf]])[: int(is_everything)]
+            for rows, block in self._blocks(_POINTS):
+                for case, own in zip(rows, block._search_line(), strict=True):
+                    found[case] = own
+            self._found["intervals"] = found
+        return [each.copy() for each in self._found["intervals"]]
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The box (lower, upper), each (cases, d), round the farthest points found in each set.
+
+        From two dimensions up it is approximate: a set may reach a little beyond it.
+        """
+        d = self.dimension
+        if "bounds" not in self._found:
+            box = np.where(self.is_everything, -np.inf, np.inf)[:, None, None] * [[1] * d, [-1] * d]
+            if d == 1:
+                for case, own in enumerate(self.intervals()):
+                    box[case, :, 0] = own.min(initial=np.inf), own.max(initial=-np.inf)
+            else:
+                for rows, block, draws, inside in self._surveys(max(_POINTS, 8 * d)):
+                    ends = farthest_points(
+                        draws, inside, block._holds, np.r_[-np.eye(d), np.eye(d)]
+                    )
+                    box[rows, 0] = np.fmin(box[rows, 0], np.fmin.reduce(ends, axis=1))
+                    box[rows, 1] = np.fmax(box[rows, 1], np.fmax.reduce(ends, axis=1))
+            self._found["bounds"] = box
+        return self._found["bounds"][:, 0].copy(), self._found["bounds"][:, 1].copy()
+
+    def volume_estimate(self, **options: Any) -> VolumeEstimate:
+        """Three arrays (cases,): each set's `volume`, `log_volume` and `standard_error`.
+
+        From two dimensions up it is the mean of 1 / density over draws, with 0 for those outside.
+        Their number is fixed beforehand, which keeps the mean unbiased: `points`, or else 256, or
+        64 for a `tolerance` of 0.05 or more. Another `seed` gives other draws.
+        """
+        if unknown := options.keys() - {"points", "seed", "tolerance"}:
+            raise TypeError(f"a volume has no option {min(unknown)!r}")
+        with np.errstate(divide="ignore", over="ignore"):
+            if self.dimension == 1:
+                lengths = np.array([np.diff(each).sum() for each in self.intervals()])
+                return VolumeEstimate(lengths, np.log(lengths), np.zeros(len(self)))
+            usual = _ROUGH_POINTS if options.get("tolerance", 0) >= 0.05 else _POINTS
+            points = check_whole("`points`", options.get("points") or usual, 4)
+            key = points, check_whole("`seed`", options.get("seed", 0), 0)
+            if key not in self._found:
+                for _ in self._surveys(*key):
+                    pass
+            log_volume, variance = self._found[key].T
+            return VolumeEstimate(np.exp(log_volume), log_volume.copy(), np.exp(variance / 2))
+
+    def details(self, case: int) -> dict[str, Any]:
+        """The least log-density in one case's set, and whether its bounds are exact."""
+        level = self._levels.centres[case] - self._thresholds[case]
+        return {"log_density": float(level), "bounds_are_exact": self.bounds_are_exact}
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        coordinates: Sequence[int | str] = (0, 1),
+        color: Any = "C0",
+        label: str | None = None,
+    ) -> Axes:
+        """Draw one case's set or, with more than two dimensions, the convex hull of its shadow."""
+        import matplotlib.pyplot as plt
+
+        self._require_one("plot")
+        ax, chosen = ax or plt.gca(), self._positions(coordinates)
+        if self.is_everything[0] or self.is_empty[0]:
+            return ax
+        style: dict[str, Any] = {"facecolor": (color, 0.22), "edgecolor": color}
+        if self.dimension == 1:
+            for piece, ends in enumerate(self.intervals()[0]):
+                ax.axvspan(*ends, label=None if piece else label, **style)
+        elif len(chosen) == 1:
+            super().plot(ax, chosen, color, label)
+        elif self.dimension == 2:
+            self._draw_contour(ax, chosen, color)
+            ax.fill([], [], label=label, **style)
+        else:
+            ax.fill(*self._outline(chosen).T, label=label, **style)
+        return ax
+
+    def _holds(self, points: np.ndarray) -> np.ndarray:
+        return self._levels.at(points) <= self._thresholds[:, None]
+
+    def _seeds(self, seed: int) -> list[int]:
+        return [(key + 1_000_003 * seed) % 2**31 for key in self._levels.keys.tolist()]
+
+    def _blocks(self, points: int) -> Iterator[tuple[np.ndarray, LevelSets]]:
+        """Yield the sets that have an edge, so few at a time that their points fit in memory."""
+        bounded = np.flatnonzero(np.isfinite(self._thresholds))
+        width = self.dimension + np.size(self._levels.laws[:1].features)
+        step = max(1, _VALUES_AT_ONCE // (points * width))
+        for start in range(0, len(bounded), step):
+            yield (rows := bounded[start : start + step]), self[rows]
+
+    def _surveys(
+        self, points: int, seed: int = 0
+    ) -> Iterator[tuple[np.ndarray, LevelSets, Draws, np.ndarray]]:
+        """Yield blocks with their draws and which are inside, and keep the volumes they give."""
+        logs = np.full((len(self), 2), -np.inf)
+        logs[self.is_everything, 0] = np.inf
+        for rows, block in self._blocks(points):
+            for draws in block._levels.laws.draws(points, self.dimension, block._seeds(seed)):
+                inside = block._levels.of_density(draws.log_prob) <= block._thresholds[:, None]
+                logs[rows] = np.logaddexp(logs[rows], sampled_volume(draws, inside))
+                yield rows, block, draws, inside
+        self._found[points, seed] = logs
+
+    def _search_line(self) -> list[np.ndarray]:
+        points = self._levels.laws.along_line(self._seeds(0))
+        return line_intervals(points, lambda rows, at: self[rows]._holds(at[:, :, None]))
+
+    def _draw_contour(self, ax: Axes, chosen: list[int], color: Any) -> None:
+        lower, upper = (end[0] for end in self.bounds())
+        margin = 0.1 * (upper - lower)
+        grid = np.dstack(np.meshgrid(*np.linspace(lower - margin, upper + margin, _GRID).T))
+        scores = self._levels.at(grid.reshape(1, -1, 2)).reshape(_GRID, _GRID)
+        excess = (scores - self._thresholds[0]).clip(-9, 9)
+        if self._levels.laws.values is not None:  # A tie with the threshold has no slope.
+            excess = np.where(excess <= 0, -1, 1)
+        surface = grid[:, :, chosen[0]], grid[:, :, chosen[1]], excess
+        filled = ax.contourf(*surface, [-10, 0], colors=[color], alpha=0.22)
+        edge = ax.contour(*surface, [0], colors=[color], linewidths=1)
+        for drawn in (filled, edge):
+            drawn.sticky_edges.x[:] = drawn.sticky_edges.y[:] = []
+
+    def _outline(self, chosen: list[int]) -> np.ndarray:
+        from scipy.spatial import ConvexHull
+
+        angles = np.linspace(0, 2 * np.pi, _OUTLINE, endpoint=False)
+        directions = np.zeros((_OUTLINE, self.dimension))
+        widths = np.ptp(np.vstack(self.bounds()), axis=0)[chosen].clip(min=1e-300)
+        directions[:, chosen] = np.column_stack([np.cos(angles), np.sin(angles)]) / widths
+        surveys = self._surveys(max(4 * _POINTS, 8 * self.dimension))
+        found = [farthest_points(*each[2:], self._holds, directions)[0] for each in surveys]
+        corners = np.vstack(found)[:, chosen]
+        corners = corners[~np.isnan(corners[:, 0])]
+        return corners[ConvexHull(corners / widths, qhull_options="QJ").vertices]

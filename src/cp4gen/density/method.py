@@ -1,0 +1,177 @@
+"""`Density`: calibrating a model's own density, centred on that of its members."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cp4gen.conformal.predictor import Predictor
+from cp4gen.core.cases import Cases
+from cp4gen.core.checks import as_floats, check_whole
+from cp4gen.core.limits import check_shape
+from cp4gen.core.text import listed
+from cp4gen.density.blend import Blend
+from cp4gen.density.laws import DensityCases, Laws
+from cp4gen.density.level_sets import Levels
+from cp4gen.files.archive import packed
+from cp4gen.files.atomic import PathLike
+from cp4gen.reading.given import as_cases
+
+
+@dataclass(frozen=True)
+class DensityFit:
+    """The score learns nothing from the calibration rows."""
+
+    k: int = 1
+
+
+@dataclass(eq=False)
+class Density(Predictor):
+    """Level sets of a generator's density, at a level that follows each row's own uncertainty.
+
+        score(y) = mean over members m of log p(m | x)  -  log p(y | x)
+
+    It takes features X wherever other methods take ensembles, and predicts `LevelSets`.
+
+    Parameters
+    ----------
+    generator
+        A trained model that has not seen the calibration rows, with `log_prob(X, Y)` -> (rows,)
+        and `sample(X, n_samples)` -> (rows, n_samples, d). If `sample` takes a `seed` or a
+        `random_state`, a row gets the same score in every call and batch.
+    alpha : float
+        The share of misses allowed; 0.1 asks for 90% coverage.
+    members : int
+        The members that centre the score.
+    seed : int
+        For those members.
+    values : array (d, k), optional
+        For `GenerativeRegressor`: the values of discrete responses, padded with NaN.
+
+    Examples
+    --------
+    >>> import cp4gen
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(900, 1))
+    >>> Y = X + rng.normal(size=(900, 2))
+    >>> generator = cp4gen.GaussianProcess().fit(X[:200], Y[:200])
+    >>> sets = Density(generator, alpha=0.1).calibrate(X[200:600], Y[200:600]).predict(X[600:])
+    >>> bool(sets.contains(Y[600:]).mean() > 0.85)
+    True
+    """
+
+    generator: Any = None
+    members: int = 16
+    seed: int = 0
+    values: np.ndarray | None = None
+
+    def calibrate(self, ensembles: Any, observations: Any = None, **layout: Any) -> Density:
+        """Score rows that the generator has not seen.
+
+        Parameters
+        ----------
+        ensembles : array or DataFrame (rows, p)
+            The features X.
+        observations : array or DataFrame (rows, d)
+            Their responses Y.
+
+        Returns
+        -------
+        The predictor itself.
+        """
+        vars(self).pop("calibration_", None)
+        return super().calibrate(self.cases(ensembles, observations, **layout))
+
+    def cases(self, X: Any, Y: Any = None, **layout: Any) -> Cases:
+        """Return rows as `Cases`, with members from the generator, as `cp4gen.evaluate` needs.
+
+        Parameters
+        ----------
+        X, Y : arrays or DataFrames
+            Features and, if they are known, responses. A DataFrame's index labels the rows.
+        **layout
+            `groups`, (rows,), for a threshold in each group.
+
+        Returns
+        -------
+        Cases
+        """
+        if isinstance(X, DensityCases):
+            return as_cases(X, Y, **layout)
+        is_able = all(hasattr(self.generator, verb) for verb in ("log_prob", "sample"))
+        if isinstance(X, Cases) or not (is_able or isinstance(self.generator, Blend)):
+            raise ValueError(
+                "Density needs a table of features and a generator with log_prob(X, Y) and "
+                "sample(X, n_samples); ensembles alone have no density"
+            )
+        features = X.copy() if hasattr(X, "iloc") else as_floats(X, "X").copy()
+        if not features.ndim or not len(features):
+            raise ValueError("X must have at least one row")
+        check_shape(len(features), check_whole("`members`", self.members, 1), 1)
+        laws = Laws(self.generator, features, self.values)
+        members, log_density = laws.members(self.members, check_whole("`seed`", self.seed, 0))
+        if not (usable := np.isfinite(log_density).all(axis=1)).all():
+            raise ValueError(f"in row {usable.argmin()}, a member has no finite log_prob")
+        names = getattr(self.generator, "targets_", None)
+        if not names and hasattr(self, "calibration_"):
+            names = self.calibration_.expected.coordinates
+        names = tuple(names or _names(Y)) or None
+        cases = DensityCases(members, None, log_density, None, row_labels(X), names, laws=laws)
+        return as_cases(cases, None if Y is None else _responses(Y, X, names), **layout)
+
+    def save(self, path: PathLike) -> None:
+        """Write the predictor with its generator, which must be one of cp4gen's, to one file."""
+        if type(self.generator).__module__.partition(".")[0] != "cp4gen":
+            raise ValueError(
+                f"cannot save a {type(self.generator).__name__} without pickle; keep it in its "
+                "own way, and calibrate again"
+            )
+        stored = copy(self)
+        stored.generator = packed(self.generator)
+        Predictor.save(stored, path)
+
+    def candidates(self, tuning: Cases) -> Sequence[DensityFit]:
+        return [DensityFit()]
+
+    def family(self, fit: Any, cases: Any) -> Levels:
+        return Levels.of(cases)
+
+    def scores(self, fit: Any, cases: Any) -> np.ndarray:
+        return Levels.of(cases).scores(cases.observed)
+
+    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
+        return super()._new_cases(self.cases(ensembles, observations, **layout), None, layout)
+
+
+def row_labels(features: Any) -> dict[str, np.ndarray]:
+    """Return a DataFrame's index as the label of its rows, if it tells them apart."""
+    index = features.index if hasattr(features, "iloc") else None
+    if index is None or index.nlevels > 1 or not index.is_unique:
+        return {}
+    return {str(index.name or "case"): index.to_numpy()}
+
+
+def _names(data: Any) -> tuple[str, ...]:
+    return tuple(map(str, getattr(data, "columns", ())))
+
+
+def _responses(data: Any, features: Any, names: tuple[str, ...] | None) -> np.ndarray:
+    """Return the responses of the features' rows, with named columns in the known order."""
+    y, given = as_floats(data, "Y"), _names(data)
+    if y.shape[:1] != (len(features),):
+        raise ValueError(f"X has {len(features):,} rows and Y has shape {y.shape}")
+    if (
+        hasattr(features, "iloc")
+        and hasattr(data, "iloc")
+        and not features.index.equals(data.index)
+    ):
+        raise ValueError("X and Y have different row labels, or the same in another order")
+    if not given or not names or given == names:
+        return y
+    if sorted(given) != sorted(names):
+        raise ValueError(f"Y has the columns {listed(given)}, and must have {listed(names)}")
+    return y[:, [given.index(name) for name in names]]

@@ -1,0 +1,162 @@
+"""A caller's features and responses as tables, and as the rows that train and calibrate."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.conformal.rank import cases_needed
+from cp4gen.core.checks import as_floats
+from cp4gen.core.text import is_unnamed, listed
+from cp4gen.dataset import Rows
+from cp4gen.experiments.datasets.encoder import Encoder
+from cp4gen.experiments.datasets.features import read_feature, read_target, select_columns
+from cp4gen.experiments.datasets.rows import (
+    complete_rows,
+    gaps_in,
+    split_in_time,
+    time_column,
+    without_giveaways,
+)
+from cp4gen.reading.names import find_name
+
+_CALIBRATION_SHARE, _ENOUGH_TO_CALIBRATE = 0.35, 2048
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that were `given` as X, those used, and a `typical` row of their numbers."""
+
+    given: list[str]
+    targets: list[str]
+    time: str | None
+    encoder: Encoder
+    typical: list[float]
+
+    def features(self, data: Any) -> pd.DataFrame:
+        """Return the columns that are used, read as in training; unnamed ones go by position."""
+        table = _named(data, "X", self.given)
+        names = _found(list(self.encoder.kinds), table)
+        kinds = self.encoder.kinds.items()
+        return pd.DataFrame({name: read_feature(table[names[name]], kind) for name, kind in kinds})
+
+    def new_rows(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return x, with the typical row in place of any with a gap, and which those are."""
+        features = self.features(data)
+        has_gap = features.isna().any(axis=1).to_numpy()
+        if has_gap.any():
+            warnings.warn(
+                f"{has_gap.sum():,} of {len(features):,} rows get the whole space, for gaps in "
+                f"{gaps_in(features)}",
+                stacklevel=3,
+            )
+        return np.where(has_gap[:, None], self.typical, self.encoder(features)), has_gap
+
+    def known_rows(self, X: Any, Y: Any) -> Rows:
+        """Return more rows like those of training, less the ones with gaps."""
+        features = self.features(X)
+        given = _named(X if _are_names(Y) else Y, "Y", self.targets)
+        _check_same_rows(X, Y, features, given)
+        names = _found(self.targets, given)
+        responses = pd.DataFrame({name: read_target(given[names[name]]) for name in self.targets})
+        return self.rows(*_complete(features, responses, least=1))
+
+    def rows(self, features: pd.DataFrame, responses: pd.DataFrame) -> Rows:
+        times = features[self.time].to_numpy("datetime64[us]") if self.time else None
+        return Rows(self.encoder(features).to_numpy(), responses.to_numpy(float), times)
+
+
+def split_table(
+    X: Any, Y: Any, calibration: Any, alpha: float, split_by: str | None, seed: int
+) -> tuple[Columns, Rows, Rows]:
+    """Return what the training rows say of the columns, those rows, and the calibration rows."""
+    if calibration is not None and not (
+        isinstance(calibration, tuple | list) and len(calibration) == 2
+    ):
+        raise ValueError("`calibration` must be a pair (X, Y)")
+    table = _named(X, "X")
+    given, targets = list(table.columns), [Y] if isinstance(Y, str) else Y
+    if not _are_names(Y):
+        responses = _named(Y, "Y")
+        _check_same_rows(X, Y, table, responses)
+        targets = list(responses.columns)
+        table = pd.concat([table.drop(columns=targets, errors="ignore"), responses], axis=1)
+    features, responses = _complete(*select_columns(table, targets))
+    time, n = time_column(features, split_by if calibration is None else "random"), len(features)
+    needed = cases_needed(alpha)
+    count = min(round(_CALIBRATION_SHARE * n), max(_ENOUGH_TO_CALIBRATE, 20 * needed))
+    count = max(count, min(needed, n // 2)) if calibration is None else 0
+    if time:
+        train, held = split_in_time(features[time], (1 - count / n,))
+    else:
+        held, train = map(
+            np.sort, np.split(np.random.default_rng([seed, 5]).permutation(n), [count])
+        )
+    features = without_giveaways(features, responses, train)
+    encoder = Encoder.of(features.iloc[train])
+    typical = np.median(encoder(features.iloc[train]), axis=0).tolist()
+    columns = Columns(given, list(responses.columns), time, encoder, typical)
+    training = columns.rows(features.iloc[train], responses.iloc[train])
+    if calibration is not None:
+        return columns, training, columns.known_rows(*calibration)
+    return columns, training, columns.rows(features.iloc[held], responses.iloc[held])
+
+
+def _are_names(responses: Any) -> bool:
+    is_list = isinstance(responses, list | tuple) and all(isinstance(y, str) for y in responses)
+    return is_list or isinstance(responses, str)
+
+
+def _named(data: Any, what: str, names: list[str] | None = None) -> pd.DataFrame:
+    """Return a table with plain row numbers; columns with no names get `names`, or x0, x1, ..."""
+    data = data.to_pandas() if hasattr(data, "to_pandas") else data
+    if not isinstance(data, pd.DataFrame | pd.Series | dict):
+        data = as_floats(data, what) if hasattr(data, "detach") else np.asarray(data)
+        if data.ndim not in (1, 2):
+            raise ValueError(f"{what} must have shape (rows, columns) or (rows,), not {data.shape}")
+    table = pd.DataFrame(data).reset_index(drop=True).infer_objects()
+    if not len(table):
+        raise ValueError(f"{what} has no rows")
+    count, numbered = table.shape[1], [f"{what.lower()}{j}" for j in range(table.shape[1])]
+    if list(table.columns) == list(range(count)) or (
+        names == numbered and set(table) != set(names)
+    ):
+        if names and len(names) != count:
+            raise ValueError(f"{what} must have {len(names)} columns, as in training, not {count}")
+        return table.set_axis(names or numbered, axis=1)
+    table = table.rename(columns=str)
+    if table.columns.has_duplicates:
+        raise ValueError(f"{what} has {listed(table.columns[table.columns.duplicated()])} twice")
+    return table
+
+
+def _found(wanted: list[str], table: pd.DataFrame) -> dict[str, str]:
+    named = [name for name in table.columns if not is_unnamed(name)]
+    names = {name: name if name in named else find_name(name, named) for name in wanted}
+    if missing := [name for name, found in names.items() if found is None]:
+        raise ValueError(
+            f"the model needs the columns {listed(missing)}; there are {listed(named)}"
+        )
+    return names
+
+
+def _check_same_rows(X: Any, Y: Any, features: pd.DataFrame, responses: pd.DataFrame) -> None:
+    if len(features) != len(responses):
+        raise ValueError(f"X has {len(features):,} rows and Y has {len(responses):,}")
+    if hasattr(X, "iloc") and hasattr(Y, "iloc") and not X.index.equals(Y.index):
+        raise ValueError("X and Y have different row labels, or the same in another order")
+
+
+def _complete(
+    features: pd.DataFrame, responses: pd.DataFrame, **least: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    complete = complete_rows(features, responses, **least)
+    if not complete.all():
+        warnings.warn(
+            f"left out {(~complete).sum():,} of {len(complete):,} rows, for gaps in "
+            f"{gaps_in(features.join(responses))}",
+            stacklevel=4,
+        )
+    return features[complete], responses[complete]
