@@ -84,10 +84,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "HDPCP", "PCP", "Auto", "Band", "Bands",
-    "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
-    "ConformalRegressor", "CrossConformalRegressor", "FlowMatching", "Mixture", "Predictor",
-    "Regions", "Sets", "Density", "GaussianProcess", "GenerativeRegressor", "LevelSets",
+    "HDPCP", "PCP", "Auto", "Band", "Bands", "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
+    "ConformalRegressor", "CrossConformalRegressor", "Density", "FlowMatching", "GaussianProcess",
+    "GenerativeRegressor", "LevelSets", "Mixture", "Predictor", "Regions", "Sets",
     "aps_prediction_set", "aps_scores", "backtest", "class_thresholds", "conformal_quantile",
     "cross_conformal_intervals", "evaluate", "lac_scores", "load", "load_dataset", "out_of_sample",
     "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",

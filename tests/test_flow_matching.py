@@ -272,18 +272,19 @@ def test_saving_and_pickling_keep_the_members(fitted, tmp_path):
 def test_incomplete_and_later_files_are_refused(fitted, tmp_path):
     path = tmp_path / "generator.npz"
     fitted.save(path)
-    header, arrays = read_archive(path, "generator", 1)
+    header, arrays = read_archive(path, "generator", 2)
     write_archive(path, "generator", 1, header, {"network": arrays["network"]})
     with pytest.raises(ValueError, match="damaged"):
         FlowMatching.load(path)
-    write_archive(path, "generator", 2, {}, arrays)
-    with pytest.raises(ValueError, match="version 2"):
+    write_archive(path, "generator", 3, {}, arrays)
+    with pytest.raises(ValueError, match="version 3"):
         FlowMatching.load(path)
 
 
-def test_a_version_1_file_still_gives_its_distribution():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_still_gives_its_distribution(version):
     # Trained on x uniform in [-1, 1] and y = 10 + 3 x + e / 2.
-    model = FlowMatching.load(ROOT / "tests/formats" / "generator_v1.npz")
+    model = FlowMatching.load(ROOT / "tests/formats" / f"generator_v{version}.npz")
     members = model.sample([-0.5, 0.5], 2000)[:, :, 0]
     np.testing.assert_allclose(members.mean(axis=1), [8.5, 11.5], atol=0.15)
     np.testing.assert_allclose(members.std(axis=1), 0.5, atol=0.1)

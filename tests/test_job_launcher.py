@@ -62,14 +62,20 @@ def states(jobs):
 
 @pytest.mark.parametrize(
     ("name", "size"),
-    [("climate", 12), ("synthetic", 24), ("real_world", 44), ("all", 80), ("ensemble_size", 189)],
+    [("climate", 12), ("synthetic", 30), ("real_world", 55), ("all", 97), ("ensemble_size", 231)],
 )
 def test_grids_are_datasets_by_methods_by_seeds(name, size):
     cells = grid("--grid", name, "--seeds", "0", "1", "1", "2")
     assert len({cell.name for cell in cells}) == len(cells) == 3 * size
     assert {cell.protocol for cell in cells} == {"corrected"}
-    with_confidence = {cell.dataset for cell in cells if cell.method == "HD-PCP"}
+    with_confidence = {cell.dataset for cell in cells if cell.method in ("HD-PCP", "Density")}
     assert not {name for name in with_confidence if name.startswith(("precip", "lorenz"))}
+
+
+def test_density_joins_the_papers_protocol_only_when_asked_for():
+    paper = ("--datasets", "moon", "--protocol", "paper")
+    assert "Density" not in {cell.method for cell in grid(*paper)}
+    assert [cell.volume_method for cell in grid(*paper, "--methods", "density")] == ["exact"]
 
 
 def test_every_ensemble_size_shares_one_cached_ensemble():
@@ -134,7 +140,7 @@ def test_datasets_that_cannot_be_fetched_are_named(launch):
     status, _, err = launch("--grid", "real_world", "--datasets", "bio", "--local")
     assert status == 1
     assert "bio is not run: could not download disabled:/CASP.csv" in err
-    assert len(read_results("output")[1]) == 4
+    assert len(read_results("output")[1]) == 5
     assert len(grid("--grid", "all", "--no_download")) == len(grid("--grid", "synthetic"))
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -210,3 +211,20 @@ def test_bad_models_and_rows_are_refused(tmp_path):
         truth.log_prob = lambda X, Y, wrong=wrong: wrong
         with pytest.raises(ValueError, match=cause):
             cp4gen.Density(truth).calibrate(X, Y)
+
+
+@pytest.mark.parametrize("flags", [("--n_epochs", 30, "--timesteps", 4), ("--generator", "cp4gen:GaussianProcess")])
+def test_an_experiment_runs_density_and_measures_the_worst_slab(terminal, flags):
+    pd.DataFrame(np.hstack(banana(500)), columns=["x", "a", "b"]).to_csv("my.csv", index=False)
+    words = ("run", "--dataset", "my.csv", "--target", "a", "b", "--mc_points", 16, *flags)
+    density = terminal.json(*words, "--CP_type", "Density")
+    assert "warning" not in terminal.err
+    balls = terminal.json(*words, "--CP_type", "PCP")
+    assert density["coverage"] > 0.8 and density["volume"] < 1.5 * balls["volume"]
+    assert min(density["worst_slab"], balls["worst_slab"]) > 0.6
+    assert len(list(Path("models").glob("*/weights.npz"))) == ("--n_epochs" in flags)
+    assert "worst slab" in terminal("summarise", "--format", "markdown")
+
+
+def test_ensembles_alone_are_refused(terminal):
+    assert "no density" in terminal.error("run", "--dataset", "lorenz63", "--CP_type", "Density")

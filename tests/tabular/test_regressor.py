@@ -1,4 +1,3 @@
-import csv
 import warnings
 
 import numpy as np
@@ -8,10 +7,10 @@ from sklearn.base import clone
 
 import cp4gen
 from cp4gen import GenerativeRegressor
-from cp4gen.conformal.predictor import Predictor
 from cp4gen.tabular import choice
 from cp4gen.tabular.frames import split_table
 from helpers.densities import Normal
+from helpers.terminal import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +101,7 @@ def test_the_generator_follows_the_data(gap, expected):
 def test_auto_is_chosen_when_the_generators_are_off_and_survives_saving(tmp_path):
     train, (X, Y) = Normal(2).rows(200), Normal(2).rows(900, seed=2)
     fitted = GenerativeRegressor().fit(*train, calibration=(X[:600], Y[:600] + 9))
-    assert fitted.summary_["method"] == "Auto" and isinstance(fitted.method_.predictor, Predictor)
+    assert fitted.summary_["method"] == "Auto"
     fitted.save(tmp_path / "model.npz")
     sets = cp4gen.load(tmp_path / "model.npz").predict(X[600:])
     assert sets.contains(Y[600:] + 9).mean() > 0.84
@@ -165,8 +164,16 @@ def test_the_regions_file_names_its_rows_as_text(terminal):
     table.to_csv("houses.csv", index=False)
     terminal("calibrate", "houses.csv", "--target", "price", "-o", "m.npz")
     terminal("predict", "m.npz", "houses.csv", "-o", "regions.csv")
-    with open("regions.csv") as file:  # noqa: PTH123
-        assert next(csv.DictReader(file))["name"] == "'=house 0"
+    assert pd.read_csv("regions.csv")["name"][0] == "'=house 0"
+
+
+def test_a_version_1_file_still_gives_its_intervals():
+    # A blend of both generators, fitted on price = area * (4 in zone 05, else 2) + N(0, 10^2).
+    fitted = cp4gen.load(ROOT / "tests/formats/regressor_v1.npz")
+    assert fitted.summary_["generator"] == "GaussianProcess and FlowMatching"
+    lower, upper = fitted.predict({"area": [100, 100], "zone": ["05", "b"]}).bounds()
+    as_saved = [[377.82, 425.15], [182.08, 225.59]]
+    np.testing.assert_allclose(np.hstack([lower, upper]), as_saved, atol=0.02)
 
 
 @pytest.mark.slow

@@ -26,6 +26,6 @@ class Blend:
     @classmethod
     def load(cls, path: PathLike, load_part: Callable[[PathLike], Any]) -> "Blend":
         header, arrays = read_archive(path, KIND, VERSION)
-        if np.shape(header.get("weights")) != (len(arrays),):
+        if np.shape(header.get("weights", 0)) != (len(arrays),):
             raise ValueError(f"{path} is damaged: it needs a weight for each generator")
         return cls([unpacked(part, load_part, path) for part in arrays.values()], header["weights"])

@@ -80,7 +80,7 @@ class Laws:
         if self.values is not None:
             return points, self.log_prob(points)
         # A blend's centre is the mean of its parts' own, which saves asking each about the others.
-        return points, sum(w * own for w, (_, own) in zip(blend.weights, drawn, strict=True))
+        return points, np.average([own for _, own in drawn], axis=0, weights=blend.weights)
 
     def draws(self, count: int, d: int, seeds: list[int]) -> Iterator[Draws]:
         """Yield about `count` points a row in all, in pairs that are independent and alike.

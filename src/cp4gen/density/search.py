@@ -82,7 +82,7 @@ def line_intervals(
     for _ in range(_DOUBLINGS):
         if not len(wide := rows[inside[:, [0, -1]].any(axis=1)]):
             break
-        outer = np.ix_(wide, [0, -1])
+        outer = wide[:, None], np.array([0, -1])
         grid[outer] += np.ptp(grid[wide], axis=1, keepdims=True) * [-1, 1]
         inside[outer] = contains(wide, grid[outer])
     inside[:, [0, -1]] = False

@@ -104,7 +104,8 @@ def _smallest(methods: list[Method], tuning: Rows, seed: int) -> Method:
     method pays a price of that size, and is tried only if the one before it came near.
     """
     first = _held_out(tuning, len(tuning.y) // 2, methods[0].predictor.alpha, seed)
-    price, sizes = 2 * math.sqrt(tuning.y.shape[1] / (~first).sum()), []
+    price = 2 * math.sqrt(tuning.y.shape[1] / (~first).sum())
+    sizes: list[float] = []
 
     def log_size(position: int) -> float:
         if position > 1 and sizes[-1] > sizes[0]:
