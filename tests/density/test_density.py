@@ -213,7 +213,9 @@ def test_bad_models_and_rows_are_refused(tmp_path):
             cp4gen.Density(truth).calibrate(X, Y)
 
 
-@pytest.mark.parametrize("flags", [("--n_epochs", 30, "--timesteps", 4), ("--generator", "cp4gen:GaussianProcess")])
+@pytest.mark.parametrize(
+    "flags", [("--n_epochs", 30, "--timesteps", 4), ("--generator", "cp4gen:GaussianProcess")]
+)
 def test_an_experiment_runs_density_and_measures_the_worst_slab(terminal, flags):
     pd.DataFrame(np.hstack(banana(500)), columns=["x", "a", "b"]).to_csv("my.csv", index=False)
     words = ("run", "--dataset", "my.csv", "--target", "a", "b", "--mc_points", 16, *flags)
