@@ -229,3 +229,21 @@ def test_an_experiment_runs_band(terminal, rain, cover):
     (path,) = Path("output").rglob("*.json")
     (row,) = json.loads(path.read_text())["rows"]
     assert abs(row["test"]["coverage"] - 0.9) < 0.04 and path.with_suffix(".png").exists()
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "max", "min"])
+def test_totals_and_peaks_are_reduced_before_anything_else(terminal, river_model, how):
+    terminal("calibrate", "past.nc", "--method", "Band", "--reduce", how, "-o", "one.npz")
+    terminal("predict", "one.npz", "today.nc", "-o", "one.nc")
+    past, (_, today) = cp4gen.read_ensembles("past.nc"), river_model
+    plain = [
+        cp4gen.Cases(*(getattr(np, how)(x, axis=-1) for x in arrays), labels=cases.labels)
+        for cases, arrays in ((past, (past.ensembles, past.observed)), (today, [today.ensembles]))
+    ]
+    expected = cp4gen.Band().calibrate(plain[0]).predict(plain[1]).bounds()[1]
+    upper = xr.load_dataset("one.nc").upper
+    assert upper.dims == ("start", "station") and upper.units == "m3 s-1"
+    assert np.allclose(upper.values.ravel(), expected.ravel())
+    assert f"{how} of 2" in terminal.error(
+        "predict", "one.npz", "today.nc", "--select", "lead=1d,2d"
+    )

@@ -124,7 +124,7 @@ def describe(fit: BandFit, tuning: Cases) -> dict[str, Any]:
     def which(chosen: np.ndarray) -> str:
         return "" if chosen.all() else f" in {listed(names[chosen], 3)}"
 
-    sentences = ["It corrects the ensemble's bias, spread and shape"]
+    sentences = ["Band corrects the ensemble's bias, spread and shape"]
     if fit.context.names:
         sentences[0] += f", and uses the context {listed(fit.context.names)}"
     if fit.limits.inferred and (floored := fit.limits.lower == 0).any():

@@ -1,6 +1,7 @@
 """Show how files of ensembles are read."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from cp4gen.commands.reading import add_file_arguments, members_text, reading_ke
 from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import counted, display, label_text
+from cp4gen.reading.reducing import reduced
 
 _CASES_SHOWN = 3
 _COORDINATES_SHOWN = 3
@@ -24,13 +26,16 @@ def run(args: argparse.Namespace) -> None:
     from cp4gen.reading.names import Request
 
     options = reading_keywords(args)
-    observations, request = options.pop("observations", None), Request.of(**options)
+    observations, how = options.pop("observations", None), options.pop("reduce", None)
+    request = Request.of(**options)
     try:
         reading = read_request(args.files, observations, request, observe=True)
     except ValueError:
         if not args.json:
             _print_what_can_be_read(args.files, request)
         raise
+    if how:
+        reading = replace(reading, cases=reduced(reading.cases, how), observed_times=None)
     cases = reading.cases
     schema = cases.schema or Schema()
     examples = _examples(cases, reading.observed_times)

@@ -3,15 +3,18 @@
 import argparse
 from typing import Any
 
-from cp4gen.commands.console import note
+from cp4gen.commands.console import note, one_of
 from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import counted, listed
 from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.files.outputs import refuse_replacing
 from cp4gen.reading.expected import Expected
+from cp4gen.reading.reducing import REDUCTIONS
 
-_READING = ("observations", "observed", "member", "joint", "variable", "select", "group", "roles")
+_READING = (
+    "observations", "observed", "member", "joint", "variable", "select", "group", "roles", "reduce",
+)  # fmt: skip
 
 
 def add_file_arguments(parser: argparse.ArgumentParser, observations: bool = True) -> None:
@@ -36,6 +39,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, observations: bool = 
     add("--group", metavar="NAME", help="a label of the cases, or season, month or year")
     text = "start, valid, lead_days or the like, place, label or unused"
     add("--roles", nargs="+", action="extend", metavar="NAME=ROLE", help=text)
+    add("--reduce", **one_of(REDUCTIONS), help="turn each member and observation into one number")
 
 
 def add_force_argument(parser: argparse.ArgumentParser, kind: str) -> None:

@@ -422,7 +422,7 @@ class Predictor(ABC):
         if cases.levels is not None and not self.takes_quantiles:
             raise ValueError(
                 f"these forecasts are quantiles, and {self.name} needs joint samples: quantiles "
-                "are not draws, and say nothing of how the values vary together"
+                "are not draws, and say nothing of how the values vary together; Band takes them"
             )
         return cases
 

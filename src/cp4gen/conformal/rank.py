@@ -14,6 +14,7 @@ from cp4gen.core.checks import as_floats
 
 # Enough digits for any level that is meant, few enough to undo the rounding in `1 - 0.9`.
 _DIGITS = 12
+_LEAST_SHARE = 0.25
 _MOST_DOUBLINGS = 200  # so that volumes stay within floating point
 
 
@@ -64,8 +65,9 @@ def score_at_rank(sorted_scores: np.ndarray, rank: int) -> float:
 def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, span: float) -> Any:
     """Return the threshold of scores (n, ...) at a running level, which may be any real number.
 
-    It follows the rank rule as far as the scores go, and is finite if it is so at alpha. Below
-    the level of the largest score, its distance from the median doubles with every `span`.
+    It is finite if it is so at alpha. It follows the rank rule down to a level of alpha / 4, or as
+    far as the scores go, since the very largest are outliers. From there its distance from the
+    median doubles with every `span`.
 
     >>> [float(running_threshold(np.arange(9.0), 0.1, at, 0.1)) for at in (2, 0.5, 0.1, 0, -0.1)]
     [0.0, 4.0, 8.0, 12.0, 20.0]
@@ -77,12 +79,13 @@ def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, spa
         largest = np.where(sorted_scores < math.inf, sorted_scores, -math.inf).max(axis=0)
         ceiling = np.maximum(largest, sorted_scores[running_rank(n, alpha) - 1])
         sorted_scores = np.minimum(sorted_scores, ceiling)
-    if (rank := max(running_rank(n, level), 1)) <= n:
+    last = min(running_rank(n, alpha * _LEAST_SHARE), n)
+    if (rank := max(running_rank(n, level), 1)) <= last:
         return sorted_scores[rank - 1]
-    top, middle = sorted_scores[-1], sorted_scores[(n - 1) // 2]
+    top, middle = sorted_scores[last - 1], sorted_scores[(n - 1) // 2]
     with np.errstate(invalid="ignore"):
         width = np.where(top > middle, top - middle, np.where(top != 0, np.abs(top), 1.0))
-    return top + width * (2 ** min((1 / (n + 1) - level) / span, _MOST_DOUBLINGS) - 1)
+    return top + width * (2 ** min((1 - last / (n + 1) - level) / span, _MOST_DOUBLINGS) - 1)
 
 
 @overload

@@ -20,6 +20,7 @@ from cp4gen.reading.formats.arrays import read_arrays
 from cp4gen.reading.formats.kinds import format_of, naming
 from cp4gen.reading.labels import describe, spelling
 from cp4gen.reading.names import Request, find_name, resolve
+from cp4gen.reading.reducing import reduced
 from cp4gen.reading.sources import (
     forecasts_and_truths,
     label_names,
@@ -45,6 +46,7 @@ def read_ensembles(
     group: str | None = None,
     observed: str | Sequence[str] | None = None,
     roles: Mapping[str, str] | None = None,
+    reduce: str | None = None,
     need_observations: bool = True,
     partial: bool = False,
 ) -> Cases:
@@ -65,6 +67,7 @@ def read_ensembles(
     observed : the variables, columns or array that hold the observations.
     roles : for a column or dimension, "start", "valid", "lead" (with its unit as in "lead_days"),
         "place", "label" or "unused".
+    reduce : "sum", "mean", "max" or "min" turns each member and observation into one number.
     need_observations : False reads the forecasts alone, for prediction.
     partial : keep a case that is observed in only some coordinates, with NaN in the others.
 
@@ -83,14 +86,16 @@ def read_ensembles(
     """
     options = {"member": member, "joint": joint, "variable": variable, "select": select}
     request = Request.of(**options, group=group, observed=observed, roles=roles)
-    reading = read_request(sources, observations, request, need_observations, partial)
+    reading = read_request(
+        sources, observations, request, need_observations, partial and not reduce
+    )
     if need_observations and reading.cases.observations is None:
         unused = reading.cases.schema and reading.cases.schema.unused
         raise ValueError(
             f"{reading.title}: found no observations; give their file as `observations`, or name "
             "them with `observed`" + (f": the choices are {listed(unused)}" if unused else "")
         )
-    return reading.cases
+    return reading.cases if reduce is None else reduced(reading.cases, reduce)
 
 
 @dataclass(frozen=True)

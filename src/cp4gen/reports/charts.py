@@ -50,11 +50,11 @@ def coverage_chart(
     return figure
 
 
-def fan_chart(fan: Fan, bands: Bands, cases: Cases, quartiles: np.ndarray, legend: bool) -> Figure:
+def fan_chart(fan: Fan, bands: Bands, cases: Cases, quartiles: np.ndarray) -> Figure:
     figure, ax = _chart(4.6, 3.2)
     draw_fan(ax, fan, bands, cases, quartiles)
-    if legend:
-        figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 0.9}
+    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=7.5, **spacing)
     return figure
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cp4gen.bands.sets import Bands
 from cp4gen.core.cases import Cases, coordinate_names
-from cp4gen.core.schema import Schema
+from cp4gen.core.schema import VALUE, VARIABLE, Schema
 from cp4gen.core.text import label_text
 
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ def series_of(cases: Cases) -> list[Series]:
         own = np.flatnonzero(np.array(keys) == key)
         own = own[np.argsort(leads[own], kind="stable")]
         name = names[own[0]] if len(own) == 1 else key * bool(x_name) or variables[own[0]] or ""
+        if name == VALUE:  # A table may name its quantity in a column such as `target`.
+            name = next((str(c[0]) for n, c in schema.constants.items() if n != VARIABLE), "")
         found.append(
             Series(own, leads[own], x_name, name + f" ({units[own[0]]})" * bool(units[own[0]]))
         )
@@ -61,11 +63,12 @@ def fans_of(cases: Cases) -> list[Fan]:
     """Choose a few charts, from the least to the most uncertain ensemble."""
     order, series = np.argsort(cases.spread(), kind="stable"), series_of(cases)
     times, fans = cases.times(), {}
-    others = [c for c in cases.labels.values() if c is not times and c.dtype.kind != "M"]
+    varied = [c for c in cases.labels.values() if c is times or len(np.unique(c)) > 1]
+    others = [c for c in varied if c is not times and c.dtype.kind != "M"]
     others = [column for column in others if len(np.unique(column)) < len(cases)]
     for turn, share in enumerate(np.linspace(0.1, 0.99, _MOST_FANS)):
         row, one = order[int(share * len(order))], series[turn % len(series)]
-        rows, labels = np.array([row]), list(cases.labels.values())
+        rows, labels = np.array([row]), varied
         if len(one.columns) == 1:
             alike = np.flatnonzero(np.all([times == times, *(c == c[row] for c in others)], axis=0))
             alike = alike[np.argsort(times[alike], kind="stable")]

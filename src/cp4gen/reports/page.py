@@ -151,8 +151,8 @@ def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -
     from cp4gen.reports.charts import fan_chart, lead_chart
 
     quartiles, rows = np.stack([skill.lower_quartile, skill.upper_quartile]), summary.by_coordinate
-    fans = [fan_chart(f, bands, cases, quartiles, i == 0) for i, f in enumerate(fans_of(cases))]
-    yield _section("Some of the forecasts", "From the least to the most uncertain ensemble.", *fans)
+    fans = [fan_chart(fan, bands, cases, quartiles) for fan in fans_of(cases)]
+    yield _section("Some of the forecasts", "From calm to very uncertain ensembles.", *fans)
     charts = [
         chart
         for series in [each for each in series_of(cases) if len(each.columns) > 1][:_MOST_SERIES]
