@@ -8,14 +8,14 @@ from cp4gen.bands import model
 from cp4gen.bands.model import CONTEXT_SHIFT, LEVELS, RAW, SCALE, SHAPE, SHIFT, WEIGHT, Features
 
 # The widths of the priors. A shift's is in sizes of error, and the others have no units.
-_SHIFT_WIDTH, _SCALE_WIDTH, _SHAPE_WIDTH, _CONTEXT_WIDTH = 0.12, 0.7, 0.4, 0.3
+_SHIFT_WIDTH, _SCALE_WIDTH, _SHAPE_WIDTH, _CONTEXT_WIDTH = 0.12, 0.7, 1.0, 0.3
 # A coordinate's distance from the others' mean has a prior this much narrower.
 _POOLING = 0.3
 # The log-likelihood of an independent case is taken to be this many times its loss.
 _EVIDENCE = 10.0
 # Within this many sizes of its corner the loss is rounded.
 _ROUNDED = 0.05
-_ITERATIONS = 12
+_ITERATIONS = 30
 # The tails' losses are small, and bands depend on them.
 _EMPHASIS = (LEVELS * (1 - LEVELS)) ** -0.5
 _EMPHASIS /= 4 * _EMPHASIS @ (LEVELS * (1 - LEVELS))
@@ -40,9 +40,9 @@ class Objective:
     def __init__(self, examples: Examples, worth: tuple[float, float]) -> None:
         self.examples, x, present = examples, examples.x, ~np.isnan(examples.observed)
         self.observed = np.where(present, examples.observed, x.middle)
-        # Halfway between the data's units, where the largest cases would decide alone, and each
-        # case's own, where the smallest would count as much.
-        weights = present * np.sqrt(examples.sizes)
+        # Errors count in their own sizes, or the largest cases would decide alone; but those count
+        # a little more, as they do in every score.
+        weights = present * examples.sizes**0.25
         self.weights = weights / np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
         reach = np.sqrt((self.weights * (x.shift / examples.sizes) ** 2).sum(axis=1))
         self.units = np.ones((len(RAW), present.shape[1]))

@@ -14,7 +14,6 @@ from cp4gen.core.checks import as_floats
 
 # Enough digits for any level that is meant, few enough to undo the rounding in `1 - 0.9`.
 _DIGITS = 12
-_LEAST_SHARE = 0.25
 _MOST_DOUBLINGS = 200  # so that volumes stay within floating point
 
 
@@ -65,8 +64,8 @@ def score_at_rank(sorted_scores: np.ndarray, rank: int) -> float:
 def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, span: float) -> Any:
     """Return the threshold of scores (n, ...) at a running level, which may be any real number.
 
-    It is finite if it is so at alpha. It follows the rank rule down to a level of alpha / 4, or as
-    far as the scores go, since the very largest are outliers. From there its distance from the
+    It is finite if it is so at alpha. It follows the rank rule down to a level of alpha / 2, or as
+    far as the scores go, since the largest may be outliers. From there its distance from the
     median doubles with every `span`.
 
     >>> [float(running_threshold(np.arange(9.0), 0.1, at, 0.1)) for at in (2, 0.5, 0.1, 0, -0.1)]
@@ -79,7 +78,7 @@ def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, spa
         largest = np.where(sorted_scores < math.inf, sorted_scores, -math.inf).max(axis=0)
         ceiling = np.maximum(largest, sorted_scores[running_rank(n, alpha) - 1])
         sorted_scores = np.minimum(sorted_scores, ceiling)
-    last = min(running_rank(n, alpha * _LEAST_SHARE), n)
+    last = min(running_rank(n, alpha / 2), n)
     if (rank := max(running_rank(n, level), 1)) <= last:
         return sorted_scores[rank - 1]
     top, middle = sorted_scores[last - 1], sorted_scores[(n - 1) // 2]
