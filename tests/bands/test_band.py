@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import cp4gen
+from benchmarks.bands import BACKTESTS, GOALS, forward_split, load, replayed
 from cp4gen import Band, Cases
 from cp4gen.bands import model as maths
 from cp4gen.bands.loss import Examples, Objective
@@ -269,3 +270,38 @@ def test_the_model_holds_the_raw_ensemble_and_its_gradient_is_right():
     free, direction = 0.2 * rng.normal(size=(2, *no_scale.shape))
     slope = (objective(free + 1e-6 * direction)[0] - objective(free - 1e-6 * direction)[0]) / 2e-6
     assert slope == pytest.approx((objective(free)[1] * direction).sum(), rel=1e-5)
+
+
+def test_a_backtest_never_sees_an_observation_before_it_arrives():
+    ensembles, truth = forecasts("rain", 240)
+    labels = {
+        "time": np.datetime64("2024-01-01") + np.arange(240) // 20,
+        "place": np.arange(240) % 20,
+    }
+    changed = np.where(np.arange(240)[:, None] >= 140, 3 * truth + 1, truth)
+    one, other = (
+        cp4gen.backtest(Band(cover="each"), Cases(ensembles, y, labels=labels), delay="2d").regions
+        for y in (truth, changed)
+    )
+    same = (one.bounds()[1] == other.bounds()[1]).all(axis=1)
+    assert same[:60].all() and not same[-20:].all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GOALS)
+def test_the_goals_on_real_forecasts(ensembles_path, name):
+    past, new = forward_split(load(ensembles_path, name))
+    each, whole = (
+        cp4gen.evaluate(Band(cover=c).calibrate(past), new).summary for c in ("each", "all")
+    )
+    found = each["interval_score"], each["crps"], whole["median_width"]
+    assert all(figure <= (goal or np.inf) for figure, goal in zip(found, GOALS[name], strict=True))
+    assert each["coverage"] >= 0.85 and (whole["coverage"] >= 0.85 or name == "folsom_inflow")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BACKTESTS)
+def test_the_goals_in_real_backtests(ensembles_path, name):
+    row = replayed(name, load(ensembles_path, name))
+    assert row["Band's"] <= row["goal"] and 0.87 <= row["coverage"] <= 0.94
+    assert row["coverage of all"] >= 0.87

@@ -52,3 +52,11 @@ def test_rank_is_the_smallest_that_reaches_the_level(n, thousandths):
     rank = conformal_rank(n, alpha)
     assert Fraction(rank - 1, n + 1) < level <= Fraction(rank, n + 1)
     assert (rank <= n) == (n >= cases_needed(alpha))
+
+
+def test_a_running_threshold_is_not_thrown_by_outliers_and_still_rises():
+    from cp4gen.conformal.rank import running_threshold
+
+    scores = np.append(np.linspace(0, 1, 997), [1e9, np.inf])
+    found = [running_threshold(scores, 0.1, level, 0.1) for level in np.linspace(0.1, -0.3, 41)]
+    assert (np.diff(found) > 0).all() and found[10] < 1.2 < found[-1] < 10

@@ -169,7 +169,7 @@ def test_a_threshold_for_each_column_is_each_columns_own():
     scores[::2, 1] = np.nan
     grouped, own = GroupedScores(scores, None), [x[~np.isnan(x)] for x in scores.T]
     assert grouped.threshold("", 0.1).tolist() == [cp4gen.conformal_quantile(x, 0.1) for x in own]
-    inside = scores <= grouped.thresholds(None, 50, 0.1)
+    inside = scores <= grouped.threshold("", 0.1)
     np.testing.assert_array_equal(grouped.p_values(scores, None) > 0.1, inside)
 
 

@@ -66,7 +66,7 @@ def test_the_page_fits_wide_and_narrow_screens(terminal, browser, method):
         assert seen["narrowest"] > 300
     assert wide["columns"] > narrow["columns"] == 1
     assert ("Width and coverage by lead" in wide["headings"]) == (method == "Band")
-    assert ("too narrow by" in Path("report.html").read_text()) == (method == "Auto")
+    assert ("error over spread" in Path("report.html").read_text()) == (method == "Auto")
 
 
 def test_a_fan_never_joins_different_quantities():

@@ -34,11 +34,11 @@ def case_keys(cases: Cases) -> np.ndarray:
 
 
 def case_draws(cases: Cases) -> np.ndarray:
-    """Return a uniform number for each case, (cases, 1), the same whenever the case is met again.
+    """Return a uniform number for each case, (cases, 1); a dated case always gets the same.
 
-    Cases with no labels may be identical, so their positions tell them apart.
+    Undated cases may be identical, so their positions tell them apart.
     """
-    places = np.arange(len(cases), dtype=np.uint64) * np.uint64(not cases.labels)
+    places = np.arange(len(cases), dtype=np.uint64) * np.uint64(clock(cases) is None)
     bits = _mixed(_mixed(case_keys(cases) + places)) >> np.uint64(12)
     return (bits[:, None] + 0.5) / 2**52
 

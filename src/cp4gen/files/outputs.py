@@ -35,7 +35,7 @@ def _holds_sets(path: Path) -> bool:
     if re.match(r'\s*\{\s*"format": "cp4gen regions"', _start(path)):
         return True
     header = _header(path)
-    if {"lower", "median", "upper"} <= set(header):
+    if ",lower,median,upper," in f"{','.join(header)},":
         return True
     return {"volume", "complexity"} <= set(header) and any(n.endswith(" lower") for n in header)
 

@@ -30,8 +30,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
        max-width: 980px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.6rem; margin-bottom: .2rem; } h2 { font-size: 1.1rem; margin: 0; }
 p { margin: .3rem 0; } section p, dt { color: #556070; }
-dl { display: flex; flex-wrap: wrap; gap: .8rem; margin: 1.2rem 0; }
-dl div { flex: 1 1 auto; background: #f2f5f8; border-radius: 6px; padding: .6rem .9rem; }
+dl { display: flex; flex-wrap: wrap; gap: .5rem; margin: 1.2rem 0; }
+dl div { flex: 1 1 auto; background: #f2f5f8; border-radius: 6px; padding: .6rem .7rem; }
 dd { margin: 0; font-size: 1.35rem; font-weight: 600; }
 .alert { border-left: 4px solid #D55E00; background: #fdf3ec; padding: .5rem .9rem; }
 main { display: flex; flex-wrap: wrap; gap: 2rem; margin-top: 2rem; }
@@ -173,7 +173,10 @@ def _table(summary: Summary, learned: Mapping[str, Any]) -> str:
     for position, row in enumerate(summary.by_coordinate):
         cells = {"": row.name, "bias": row.bias}
         if ratios := learned.get("too_narrow"):
-            cells |= {"learned bias": learned["bias"][position], "too narrow by": ratios[position]}
+            cells |= {
+                "learned bias": learned["bias"][position],
+                "error over spread": ratios[position],
+            }
         cells |= {"inside": f"{row.coverage:.1%}", "width": row.median_width}
         if row.crps is not None:
             cells |= {"raw inside": f"{row.raw_coverage:.1%}", "raw width": row.raw_median_width}
