@@ -33,6 +33,7 @@ from cp4gen.auto.choice import tune, tuning_size
 from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
 from cp4gen.bands.band import Band
+from cp4gen.bands.fields.fit import FieldFit
 from cp4gen.bands.fit import BandFit
 from cp4gen.bands.sets import Bands
 from cp4gen.conformal.holdout import holdout_size
@@ -299,7 +300,8 @@ METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen
 
 
 _STORED = {
-    kind.__name__: kind for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit, BandFit)
+    kind.__name__: kind
+    for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit, BandFit, FieldFit)
 }
 _STORED |= {"Density": Density, "DensityFit": DensityFit}
 # The kinds of file that a class of their own reads.

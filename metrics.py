@@ -6,10 +6,11 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cp4gen.bands.fields.route import has_fields, is_field, source_of
 from cp4gen.bands.skill import Skill, by_coordinate, mean_scores, skill_of
 from cp4gen.conformal.calibration import Calibration
 from cp4gen.conformal.choice import log_mean
@@ -29,6 +30,7 @@ from cp4gen.core.summaries import (
     Comparison,
     Conditional,
     Coverage,
+    FieldSummary,
     Group,
     Level,
     Measures,
@@ -39,6 +41,13 @@ from cp4gen.core.summaries import (
 from cp4gen.core.text import counted
 from cp4gen.reading.given import as_cases
 
+if TYPE_CHECKING:
+    from cp4gen.bands.field_skill import FieldSkill
+
+NO_BACKTEST = (
+    "a backtest does not take whole fields: calibrate on the earlier starts and evaluate on the "
+    'later ones, or make the points the cases with `joint="none"`'
+)
 CONFIDENCE = 0.95
 _SHIFT_SIGNIFICANCE = 0.01
 _LEVELS = (*(twentieths / 20 for twentieths in range(1, 20)), 0.99)
@@ -82,6 +91,13 @@ class Evaluation(NamedTuple):
     cases: Cases
     regions: Sets
     volumes: np.ndarray
+
+
+class FieldEvaluation(NamedTuple):
+    """How Band did on fields: the `summary`, and an xarray dataset of `maps`."""
+
+    summary: dict[str, Any]
+    maps: Any
 
 
 def coverage_interval(covered: float, n: float) -> tuple[float, float]:
@@ -257,7 +273,7 @@ def evaluate(
     online: bool = False,
     delay: Any = None,
     **layout: Any,
-) -> Evaluation:
+) -> Any:
     """Measure a calibrated predictor on new cases: overall, and by level, spread, group and time.
 
     Parameters
@@ -273,7 +289,7 @@ def evaluate(
     Returns
     -------
     A named tuple: `summary`, a dict with "coverage", "volume", "by_time" and more; the `cases`;
-    their sets, `regions`; and the sets' `volumes`.
+    their sets, `regions`; and the sets' `volumes`. For fields, the `summary` and their `maps`.
 
     Examples
     --------
@@ -283,6 +299,11 @@ def evaluate(
     >>> summary["cases"], round(summary["coverage"], 1)
     (1000, 0.9)
     """
+    if has_fields(model):
+        if online or delay is not None:
+            raise ValueError("fields are not tracked, so `online` and `delay` do not apply")
+        summary, skill = assess_fields(model, source_of(ensembles, observations, layout))
+        return FieldEvaluation(plain(summary), skill.dataset())
     cases = as_cases(ensembles, observations, partial=model.takes_gaps, **layout)
     return assess(model, cases, online, delay).as_evaluation()
 
@@ -330,6 +351,8 @@ def backtest(
     >>> summary["cases"], round(summary["coverage"], 1)
     (184, 0.9)
     """
+    if is_field(cases, layout):
+        raise ValueError(NO_BACKTEST)
     cases = as_cases(cases, observations, partial=model.takes_gaps, **layout)
     return assess_past(model, cases, start, delay, step).as_evaluation()
 
@@ -359,6 +382,24 @@ def assess(
     sets = model.track(cases, delay=delay, step=step) if online else model.predict(cases)
     places, skill = _places(model, cases), skill_of(model, cases, sets)
     return _assessment(model, cases, sets, places, skill, online, int(reused.sum()))
+
+
+def assess_fields(model: Any, source: Any) -> tuple[FieldSummary, FieldSkill]:
+    from cp4gen.bands.field_skill import skill_on
+
+    skill, calibration = skill_on(model, source), model.calibration_
+    ranks = calibration.by_group.uniform_ranks(skill.scores, None, new=True)
+    parts = CoverageOfParts(skill.hits, skill.history.starts, ranks)
+    summary = FieldSummary(
+        **vars(coverage(skill.hits, parts.starts, parts.worth)),
+        **skill.figures(),
+        method=model.name,
+        alpha=model.alpha,
+        cover=model.cover,
+        shift=score_shift(ranks, parts.worth * len(ranks), calibration),
+        by_time=parts.by_time(),
+    )
+    return summary, skill
 
 
 def assess_past(

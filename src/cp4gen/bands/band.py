@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cp4gen.bands.curves import Curves, within
+from cp4gen.bands.fields.route import calibrate_fields, has_fields, is_field, issue_fields, only
 from cp4gen.bands.fit import BandFit
 from cp4gen.bands.levels import chances_above, to_positions
 from cp4gen.bands.scores import SIDES, bounds_at, case_scores, value_scores
@@ -77,6 +78,20 @@ class Band(Predictor):
     context: str | Sequence[str] | None = "auto"
     seed: int = 0
 
+    def calibrate(self, ensembles: Any, observations: Any = None, **layout: Any) -> Band:
+        """Do as every predictor does; or, with xarray's grids, take each start as one field."""
+        if not is_field(ensembles, layout):
+            return super().calibrate(ensembles, observations, **layout)
+        self._check_settings()
+        self.calibration_ = calibrate_fields(self, ensembles, observations, layout)
+        return self
+
+    def predict(self, ensembles: Any, *, alpha: Any = None, **layout: Any) -> Any:
+        """Return `Bands` or, after fields, an xarray dataset with lower, median and upper."""
+        if has_fields(self):
+            return issue_fields(self, ensembles, layout, alpha)
+        return super().predict(ensembles, alpha=alpha, **layout)
+
     def quantiles(self, ensembles: Any, levels: ArrayLike, **layout: Any) -> np.ndarray:
         """Return quantiles that never cross, each calibrated on its own.
 
@@ -95,6 +110,8 @@ class Band(Predictor):
         asked = np.atleast_1d(as_floats(levels, "`levels`"))
         if asked.ndim != 1 or not asked.size or not ((asked > 0) & (asked < 1)).all():
             raise ValueError(f"levels must be numbers strictly between 0 and 1, not {levels!r}")
+        if has_fields(self):
+            return only(issue_fields(self, ensembles, layout, levels=asked), "quantiles")
         cases = self._new_cases(ensembles, None, layout)
         rising, places = np.unique(asked, return_inverse=True)
         shape = (len(cases), len(rising), cases.dimension)
@@ -113,6 +130,8 @@ class Band(Predictor):
         -------
         array (cases, d)
         """
+        if has_fields(self):
+            return only(issue_fields(self, ensembles, layout, above=above), "exceedance")
         cases, values = self._new_cases(ensembles, None, layout), as_floats(above, "`above`")
         shape = (len(cases), cases.dimension)
         if values.shape not in ((), shape[1:], shape) or np.isnan(values).any():
@@ -160,6 +179,10 @@ class Band(Predictor):
         return min(n // 2, _MOST_TUNING_CASES)
 
     def candidates(self, tuning: Cases) -> list[BandFit]:
+        self._check_settings()
+        return [tune(tuning, self.limits, self.context)]
+
+    def _check_settings(self) -> None:
         is_share = isinstance(self.cover, numbers.Real) and not isinstance(self.cover, bool)
         if not (0 < float(self.cover) <= 1 if is_share else self.cover in ("all", "each")):
             raise ValueError(
@@ -167,7 +190,6 @@ class Band(Predictor):
             )
         if self.side not in SIDES:
             raise ValueError(f'`side` must be "both", "upper" or "lower", not {self.side!r}')
-        return [tune(tuning, self.limits, self.context)]
 
     def learned(self, fit: BandFit, tuning: Cases) -> dict[str, Any]:
         return describe(fit, tuning)
@@ -192,6 +214,11 @@ class Band(Predictor):
         each = [own.each_block(past, positions) for own in (fit, *without_context(fit))]
         model.calibration_ = replace(model.calibration_, kept={"positions": np.stack(each)})
         return model
+
+    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
+        if has_fields(self):
+            raise ValueError("on fields, Band has `predict`, `quantiles` and `exceedance` alone")
+        return super()._new_cases(ensembles, observations, layout)
 
     def _at_levels(self, cases: Cases, levels: np.ndarray) -> np.ndarray:
         positions = to_positions(self.calibration_, cases, levels).swapaxes(0, 1)

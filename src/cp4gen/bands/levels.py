@@ -17,7 +17,7 @@ def to_positions(calibration: Calibration, cases: Cases, levels: np.ndarray) -> 
     """
     positions = np.log(levels) - np.log1p(-levels)
     for at, ranks, seen in _columns(calibration, cases):
-        positions[at] = _carried(positions[at], ranks, seen)
+        positions[at] = carried(positions[at], ranks, seen)
     return positions
 
 
@@ -25,11 +25,11 @@ def chances_above(calibration: Calibration, cases: Cases, positions: np.ndarray)
     """Undo `to_positions`, and return one minus the levels."""
     logits = positions.copy()
     for at, ranks, seen in _columns(calibration, cases):
-        logits[at] = _carried(positions[at], seen, ranks)
+        logits[at] = carried(positions[at], seen, ranks)
     return np.exp(-np.logaddexp(0, logits))
 
 
-def _carried(values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def carried(values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.interp(values, start, end) + (values - values.clip(start[0], start[-1]))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from cp4gen import Band, Predictor
 from cp4gen.commands.console import note, print_json
+from cp4gen.commands.fields import add_scheduler_argument, are_fields, calibrate_on_fields
 from cp4gen.commands.methods import (
     add_alpha_argument,
     add_method_arguments,
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_force_argument(parser, "predictor")
     add_predictor_arguments(parser)
     add_table_arguments(parser)
+    add_scheduler_argument(parser)
 
 
 def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,8 +42,12 @@ def run(args: argparse.Namespace) -> None:
     if args.target or args.split_by:
         return calibrate_table(args)
     model = predictor_from(args)
-    cases, reading = read_cases(args, args.output, partial=model.takes_gaps)
-    calibration = model.calibrate(cases).calibration_
+    if are_fields(args, model):
+        cases, reading = calibrate_on_fields(args, model)
+    else:
+        cases, reading = read_cases(args, args.output, partial=model.takes_gaps)
+        model.calibrate(cases)
+    calibration = model.calibration_
     keep_reading(model, reading)
     model.save(args.output)
     summary = {

@@ -4,7 +4,9 @@ import argparse
 from pathlib import Path
 
 from cp4gen import Predictor
+from cp4gen.bands.fields.route import has_fields
 from cp4gen.commands.console import note, print_json, print_table, with_flags
+from cp4gen.commands.fields import add_scheduler_argument, evaluate_fields
 from cp4gen.commands.lines import band_lines, measures_line
 from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser)
     parser.add_argument("--online", action="store_true", help="follow drift, in time order")
     add_outcome_arguments(parser, saved="with --online: save the predictor at its running level")
+    add_scheduler_argument(parser)
 
 
 def add_outcome_arguments(parser: argparse.ArgumentParser, saved: str) -> None:
@@ -49,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("-o saves the predictor that --online updates; the page is --report")
     check_report_path(args.report)
     model = saved_predictor(args)
+    if has_fields(model):
+        return evaluate_fields(args, model)
     cases, _ = read_cases(
         args,
         args.report,

@@ -77,7 +77,7 @@ def _issued(
     bounds = {"lower": lower, "median": sets.median, "upper": upper}
     issued = Issued(ordered, bounds, about | {"cover": model.cover, "side": model.side})
     if args.quantiles:
-        levels = _levels(args.quantiles)
+        levels = levels_from(args.quantiles)
         issued = replace(
             issued, levels=levels, quantiles=model.quantiles(cases, levels, member_axis=1)
         )
@@ -88,7 +88,7 @@ def _issued(
     return issued
 
 
-def _levels(words: list[str]) -> tuple[float, ...]:
+def levels_from(words: list[str]) -> tuple[float, ...]:
     if words == ["hub"]:
         return HUB_LEVELS
     try:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from cp4gen.bands.fields.route import has_fields
 from cp4gen.commands.console import note, print_table
+from cp4gen.commands.fields import add_scheduler_argument, predict_fields
 from cp4gen.commands.issuing import add_issuing_arguments, is_issued, issue
 from cp4gen.commands.methods import (
     add_saved_predictor_arguments,
@@ -26,9 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saved_predictor_arguments(parser)
     add_file_arguments(parser, observations=False)
     parser.add_argument(
-        "-o", "--output", help=".json (whole sets), or .csv, .parquet or .nc (bounds)"
+        "-o",
+        "--output",
+        help=".json (whole sets), or .csv, .parquet or .nc (bounds); fields: .nc or .zarr",
     )
     add_issuing_arguments(parser)
+    add_scheduler_argument(parser)
     add_force_argument(parser, "file of sets")
 
 
@@ -36,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if archive_kind(args.model) == "regressor":
         return _show(args, *predict_table(args))
     model = saved_predictor(args)
+    if has_fields(model):
+        return predict_fields(args, model)
     by_value = is_issued(args, model)
     cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
     regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)

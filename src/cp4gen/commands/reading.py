@@ -1,6 +1,7 @@
 """The flags that say how files of ensembles are read, and reading by them."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from cp4gen.commands.console import note, one_of
@@ -56,21 +57,12 @@ def read_cases(
 ) -> tuple[Cases, dict[str, Any]]:
     """Return the cases, and the flags that a predictor should keep for later files."""
     from cp4gen.reading.ensemble_files import read_ensembles
-    from cp4gen.reading.options import as_flags, inherited, worth_keeping
-    from cp4gen.reading.sources import list_sources
+    from cp4gen.reading.options import worth_keeping
 
-    observations = getattr(args, "observations", None)
-    files = list_sources(args.files)
-    refuse_overwriting(outputs, [*files, *list_sources(observations), getattr(args, "model", None)])
-    if hasattr(args, "output_kind"):
-        refuse_replacing(args.output, args.output_kind, args.force)
-        refuse_replacing(getattr(args, "report", None), "report", args.force)
-    options = reading_keywords(args)
-    options.pop("observations", None)
-    options.pop("observed", None)
-    if expected and (kept := inherited(options, files[0], expected.reading)):
-        note(f"Reading as in calibration: {as_flags(kept)}")
-        options |= kept
+    if getattr(args, "scheduler", None):
+        raise ValueError("--scheduler is for Band on whole fields; these cases are held in memory")
+    observations, files = getattr(args, "observations", None), guard_outputs(args, outputs)
+    options = options_for(args, files, expected)
     cases = read_ensembles(
         files,
         observations,
@@ -88,6 +80,33 @@ def read_cases(
     for remark in cases.notes:
         note(remark)
     return cases, worth_keeping(options, files[0], cases)
+
+
+def guard_outputs(args: argparse.Namespace, outputs: Sequence[str | None]) -> list[Any]:
+    """Refuse outputs that would destroy something, and return the files of the forecasts."""
+    from cp4gen.reading.sources import list_sources
+
+    files, truths = list_sources(args.files), list_sources(getattr(args, "observations", None))
+    refuse_overwriting(outputs, [*files, *truths, getattr(args, "model", None)])
+    if hasattr(args, "output_kind"):
+        refuse_replacing(args.output, args.output_kind, args.force)
+        refuse_replacing(getattr(args, "report", None), "report", args.force)
+    return files
+
+
+def options_for(
+    args: argparse.Namespace, files: list[Any], expected: Expected | None
+) -> dict[str, Any]:
+    """Return the keywords that read the forecasts: as given, or else as in calibration."""
+    from cp4gen.reading.options import as_flags, inherited
+
+    options = reading_keywords(args)
+    options.pop("observations", None)
+    options.pop("observed", None)
+    if expected and (kept := inherited(options, files[0], expected.reading)):
+        note(f"Reading as in calibration: {as_flags(kept)}")
+        options |= kept
+    return options
 
 
 def members_text(cases: Cases) -> str:

@@ -4,6 +4,7 @@ MAX_VALUES = 2**29
 MAX_MEMBERS = 100_000
 MAX_DIMENSIONS = 1_000
 MAX_FILE_BYTES = 4 * 2**30
+FIELDS = '`method="Band"` takes whole fields of any size, from NetCDF, GRIB, Zarr or xarray'
 
 
 def check_values(count: int, what: str) -> None:
@@ -17,7 +18,7 @@ def check_shape(cases: int, members: int, d: int) -> None:
     if members > MAX_MEMBERS:
         raise ValueError(f"{members:,} members are past the limit of {MAX_MEMBERS:,} a case")
     if d > MAX_DIMENSIONS:
-        raise ValueError(f"{d:,} coordinates are past the limit of {MAX_DIMENSIONS:,}")
+        raise ValueError(f"{d:,} coordinates are past the limit of {MAX_DIMENSIONS:,}; {FIELDS}")
     if cases * members * d > MAX_VALUES:
         raise ValueError(
             f"{cases:,} cases x {members:,} members x {d:,} coordinates are past the limit of "

@@ -131,3 +131,21 @@ class Summary(Measures, Conditional, Scores):
     by_level: list[Level]
     by_coordinate: list[Coordinate]
     rank_histogram: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldSummary(Coverage, Scores):
+    """How Band did on new fields. A coordinate is a layer, and `share_inside` is of all values."""
+
+    method: str
+    alpha: float
+    cover: str | float
+    share_inside: float
+    median_width: float
+    online: bool = False
+    whole_space_share: float
+    unmatched: int
+    reused: int
+    shift: Shift
+    by_time: list[Part]
+    by_coordinate: list[Coordinate]

@@ -55,5 +55,11 @@ def refuse_overwriting(
     for target in targets:
         if target.exists() and any(target.samefile(source) for source in sources):
             raise ValueError(f"the output {target} is also an input; choose another name")
+        # A Zarr store is a folder, and is replaced with all that is in it.
+        for source in sources:
+            if source.resolve() in target.resolve().parents:
+                raise ValueError(f"the output {target} is inside the input {source}")
+            if target.resolve() in source.resolve().parents:
+                raise ValueError(f"the output {target} holds the input {source}")
     if len({target.resolve() for target in targets}) < len(targets):
         raise ValueError("two outputs have the same path; choose another name for one")

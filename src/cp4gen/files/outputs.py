@@ -27,6 +27,9 @@ def _header(path: Path) -> list[str]:
 
 def _holds_sets(path: Path) -> bool:
     """Hubverse rows do not count: they look like the forecasts that they were made from."""
+    if path.is_dir():
+        headers = (path / name for name in ("zarr.json", ".zattrs"))
+        return any(FORECAST_FORMAT in _start(each) for each in headers if each.is_file())
     if path.suffix.lower() in (".nc", ".parquet"):
         with path.open("rb") as file:  # NetCDF has its attributes first, and Parquet last.
             start = file.read(_START_BYTES)
@@ -61,7 +64,14 @@ def refuse_replacing(path: PathLike | None, kind: str, force: bool = False) -> N
 
     The shell turns `-o y*.npz` into `-o y2021.npz y2022.npz`, and the first of those is data.
     """
-    if path is None or force or not Path(path).is_file() or not Path(path).stat().st_size:
+    if path is not None and Path(path).is_dir() and Path(path).suffix.lower() == ".zarr":
+        if not any(Path(path).iterdir()):
+            return
+        if not any((Path(path) / name).is_file() for name in ("zarr.json", ".zgroup")):
+            raise ValueError(f"{path} is a folder, and no Zarr store; choose another name")
+    elif path is None or not Path(path).is_file() or not Path(path).stat().st_size:
+        return
+    if force:
         return
     with suppress(ValueError, csv.Error):
         if KINDS[kind](Path(path)):

@@ -197,7 +197,7 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
         if UNITS in keys:
             ours = ours.where(keys[UNITS].to_numpy()[found] == "", keys[UNITS].to_numpy()[found])
         scale, offset, said = conversions(theirs, ours, "the observations")
-        _check_conversion(grid.ensembles[places[0], 0, places[1]], values, scale, offset)
+        check_conversion(grid.ensembles[places[0], 0, places[1]], values, scale, offset)
         values, notes = values * scale + offset, notes + said
     if version is not None and version.nunique() > 1:
         notes.append(f"Of each observation, the latest {version.name!r} was taken.")
@@ -213,7 +213,7 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
     return Matched(observations, times, names, notes)
 
 
-def _check_conversion(
+def check_conversion(
     member: np.ndarray, values: np.ndarray, scale: np.ndarray, offset: np.ndarray
 ) -> None:
     """Anomalies take no offset, and a units attribute often outlives the subtraction of 273.15."""

@@ -13,7 +13,7 @@ import numpy as np
 from cp4gen.bands.sets import Bands
 from cp4gen.bands.skill import Skill
 from cp4gen.core.cases import Cases, coordinate_names
-from cp4gen.core.summaries import Coverage, Summary
+from cp4gen.core.summaries import Coverage, FieldSummary, Summary
 from cp4gen.core.text import display, from_logarithm
 from cp4gen.files.atomic import PathLike, write_text
 from cp4gen.files.strict_json import strict_json
@@ -47,13 +47,14 @@ td:first-child { text-align: left; } tr:nth-child(even) { background: #f2f5f8; }
 _MOST_ROWS, _MOST_SERIES = 24, 3
 
 
-def alerts(summary: Summary) -> list[str]:
+def alerts(summary: Summary | FieldSummary) -> list[str]:
     """Return what the user must know about an evaluation, if anything."""
     found, target, shift = [], 1 - summary.alpha, summary.shift
     if summary.coverage_high < target:
         found.append(f"Coverage is {summary.coverage:.1%}, below the {target:.1%} asked for.")
     if shift.shifted:
-        remedy = "Calibrate on recent cases, or follow the drift with `online=True`."
+        tracking = ", or follow the drift with `online=True`" * isinstance(summary, Summary)
+        remedy = f"Calibrate on recent cases{tracking}."
         found.append(
             "The new scores no longer look like the calibration scores: they are "
             f"{shift.direction} (p = {shift.p_value:.1g}), so the guarantee may not hold. "
@@ -84,9 +85,12 @@ def write_report(
     summary, cases, sets, _, skill = assessment
     # What Auto learned of each coordinate is in the table.
     remarks = [*cases.notes, "" if learned.get("too_narrow") else learned.get("summary", "")]
-    sections = [_table(summary, learned), *(_section(*parts) for parts in _charts(assessment))]
+    sections = [
+        coordinate_table(summary, learned),
+        *(section(*parts) for parts in _charts(assessment)),
+    ]
     if isinstance(sets, Bands) and skill:
-        remarks.insert(0, _promise(sets, summary.alpha))
+        remarks.insert(0, promise(sets, summary.alpha))
         sections = [*_band_sections(summary, cases, sets, skill), *sections]
     else:
         explanation = (
@@ -96,7 +100,18 @@ def write_report(
             else "Each bar is one case's set."
         )
         picture = gallery(sets, cases, "", summary.method)
-        sections.append(_section("Some of the sets", explanation, picture))
+        sections.append(section("Some of the sets", explanation, picture))
+    write_page(path, title, remarks, summary, warnings, sections)
+
+
+def write_page(
+    path: PathLike,
+    title: str,
+    remarks: Sequence[str],
+    summary: Summary | FieldSummary,
+    warnings: Sequence[str],
+    sections: Sequence[str],
+) -> None:
     page = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -114,11 +129,11 @@ def write_report(
     write_text(path, "\n".join(page))
 
 
-def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
+def _figures(summary: Summary | FieldSummary) -> Iterator[tuple[str, str]]:
     yield "coverage", f"{summary.coverage:.1%}"
     yield "95% interval", f"{100 * summary.coverage_low:.1f}-{summary.coverage_high:.1%}"
     yield "median width", display(summary.median_width)
-    if summary.crps is not None:
+    if isinstance(summary, FieldSummary) or summary.crps is not None:
         for name, ours, raw in _scores(summary):
             yield name, f"{display(ours)} <small>raw {display(raw)}</small>"
         return
@@ -128,7 +143,7 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "empty sets", f"{summary.empty_share:.1%}"
 
 
-def _scores(summary: Summary) -> list[tuple[str, float, float]]:
+def _scores(summary: Summary | FieldSummary) -> list[tuple[str, float, float]]:
     pairs = {
         "interval score": (summary.interval_score, summary.raw_interval_score),
         "CRPS": (summary.crps, summary.raw_crps),
@@ -136,7 +151,7 @@ def _scores(summary: Summary) -> list[tuple[str, float, float]]:
     return [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None]
 
 
-def _promise(bands: Bands, alpha: float) -> str:
+def promise(bands: Any, alpha: float) -> str:
     what = {"all": "all values of a case at once", "each": "each value on its own"}.get(
         str(bands.cover)
     ) or f"at least {100 * float(bands.cover):g}% of a case's values"
@@ -152,7 +167,7 @@ def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -
 
     quartiles, rows = np.stack([skill.lower_quartile, skill.upper_quartile]), summary.by_coordinate
     fans = [fan_chart(fan, bands, cases, quartiles) for fan in fans_of(cases)]
-    yield _section("Some of the forecasts", "From calm to very uncertain ensembles.", *fans)
+    yield section("Some of the forecasts", "From calm to very uncertain ensembles.", *fans)
     charts = [
         chart
         for series in [each for each in series_of(cases) if len(each.columns) > 1][:_MOST_SERIES]
@@ -165,10 +180,10 @@ def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -
         explanation = "Beside the interval between the raw ensemble's own quantiles."
         if bands.cover != "each":
             explanation += " To hold many values at once, a band must hold each one more often."
-        yield _section("Width and coverage by lead", explanation, *charts)
+        yield section("Width and coverage by lead", explanation, *charts)
 
 
-def _table(summary: Summary, learned: Mapping[str, Any]) -> str:
+def coordinate_table(summary: Summary | FieldSummary, learned: Mapping[str, Any]) -> str:
     rows: list[dict[str, Any]] = []
     for position, row in enumerate(summary.by_coordinate):
         cells = {"": row.name, "bias": row.bias}
@@ -240,7 +255,7 @@ def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
     return [*charts, ("Rank histogram", explanation, ranks)]
 
 
-def _section(heading: str, explanation: str, *figures: Figure) -> str:
+def section(heading: str, explanation: str, *figures: Figure) -> str:
     """Several figures share a row while they fit; a wide one scrolls on a narrow screen."""
     images = []
     for figure in figures:

@@ -1,0 +1,197 @@
+"""Gridded sources as one unread dataset, and whether that holds fields."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from cp4gen.core.schema import Schema
+from cp4gen.core.text import name_key
+from cp4gen.reading.formats import cf
+from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, member_names
+from cp4gen.reading.formats.kinds import GRIDS, format_of, naming
+from cp4gen.reading.formats.stores import open_store
+from cp4gen.reading.gridded import open_gridded
+from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, Request, find_name, resolve
+from cp4gen.reading.sources import forecasts_and_truths, title
+
+_LEVEL = re.compile(r"(?:.* |p)?lev(?:el)?|isobaric.*|pressure|height.*|depth.*|altitude|hybrid")
+_MAPS = ({"x", "y"}, {"rlat", "rlon"})
+# 32 MB of members in a chunk, and no more values than leave room for what is made of them.
+_MOST_NUMBERS, _MOST_VALUES = 2**23, 2**19
+
+
+@dataclass(frozen=True)
+class Source:
+    """Forecasts in one dataset, and the sources of their observations."""
+
+    dataset: xr.Dataset
+    schemas: dict[str, Schema]
+    request: Request
+    truths: list[Any]
+    title: str
+
+    def dims(self, name: str) -> tuple[list[str], list[str], list[str]]:
+        """A variable's dimensions of the start (at most one), of the layers, and of the places."""
+        array, schema = self.dataset[name], self.schemas[name]
+        roles, time = dataset_roles(self.dataset, self.request), schema.start or schema.valid
+        dims = [str(dim) for dim in array.dims if dim not in schema.members]
+        start = list(map(str, array[time].dims)) if time else []
+        start = [dim for dim in start if roles[dim] != "lead"] if time else []
+        start = start if time else [dim for dim in dims if roles[dim] == "case"]
+        places = [dim for dim in place_dims(array, roles) if dim not in start[:1]]
+        rest = [dim for dim in dims if dim not in (*start[:1], *places)]
+        places = places or [
+            dim for dim in rest if roles[dim] not in ("lead", "coordinate") and not is_level(dim)
+        ]
+        return start[:1], [dim for dim in rest if dim not in places], places
+
+    @property
+    def starts(self) -> int:
+        return math.prod(self.dataset.sizes[dim] for dim in self.dims(next(iter(self.schemas)))[0])
+
+    def holds_fields(self) -> bool:
+        """A map is a field, and so are stations with nothing else to form a set of.
+
+        `joint` decides if it is given: it makes a field by naming all but the start.
+        """
+        name, schema = next(iter(self.schemas.items()))
+        array, roles = self.dataset[name], dataset_roles(self.dataset, self.request)
+        _, layers, places = self.dims(name)
+        layers, places = ([dim for dim in x if array.sizes[dim] > 1] for x in (layers, places))
+        if not places:
+            return False
+        if self.request.joint is not None:
+            named = [x for x in (find_name(n, roles) for n in self.request.joint) if x]
+            return {dim for x in named for dim in self.dataset[x].dims} >= {*layers, *places}
+        if "place" in (roles[label] for label in schema.places):
+            return not schema.lead and len(self.schemas) == 1 and self.starts > 1
+        is_map = {roles[label] for label in schema.places} == set(LAT_LON)
+        return is_map or set(map(name_key, places)) in _MAPS
+
+
+def is_level(name: object) -> bool:
+    return bool(_LEVEL.fullmatch(name_key(name)))
+
+
+def place_dims(array: xr.DataArray, roles: dict[str, str | None]) -> list[str]:
+    names = [str(n) for n in (*array.dims, *array.coords) if roles[str(n)] in PLACE_ROLES]
+    return [str(dim) for dim in array.dims if any(dim in array[name].dims for name in names)]
+
+
+def are_grids(sources: Any, observations: Any) -> bool:
+    forecasts, truths = forecasts_and_truths(sources, observations)
+    return all(format_of(source) in GRIDS for source in (*forecasts, *truths))
+
+
+def open_source(sources: Any, observations: Any, request: Request) -> Source:
+    """Open forecasts and find each variable's schema; variables may differ in their levels."""
+    forecasts, truths = forecasts_and_truths(sources, observations)
+    with naming(title(forecasts)):
+        dataset, variables = joined(forecasts, request)
+        names = resolve(variables, map(str, dataset.data_vars), "variable")
+        options = {"member": request.member, "select": request.select, "roles": request.roles}
+        schemas = {}
+        for name in names or _forecast_names(dataset, request):
+            with open_gridded(dataset, variable=name, **options) as (selected, schemas[name]):
+                pass
+    return Source(selected, schemas, request, truths, title(forecasts))
+
+
+def _forecast_names(dataset: xr.Dataset, request: Request) -> list[str]:
+    members = set(member_names(dataset, request)) & set(dataset.dims)
+    bounds = {cf.bounds_of(dataset[name]) for name in dataset.variables}
+    shapes: dict[frozenset, list] = {}
+    for name, array in dataset.data_vars.items():
+        if members <= set(array.dims) and array.dtype.kind in "biuf" and name not in bounds:
+            shapes.setdefault(frozenset(array.dims), []).append(name)
+    # What has fewer dimensions, such as a mask or the members' weights, is no forecast.
+    largest = {dim for dim in max(shapes, key=len, default=()) if not is_level(dim)}
+    alike = [dataset[names] for dims, names in shapes.items() if dims >= largest] or [dataset]
+    return [name for part in alike for name in forecast_schema(part, request).variables]
+
+
+def joined(
+    sources: Sequence[Any], request: Request, observed: bool = False
+) -> tuple[xr.Dataset, list[str]]:
+    """Sources that are split by time, lead, member or variable as one; and `variable`'s names."""
+    parts: list[Any] = []
+    variables: list[str] = []
+    for source in sources:
+        if format_of(source) not in GRIDS:
+            raise ValueError("fields and their observations must be NetCDF, GRIB or Zarr")
+        # Workers have their own folders. xarray opens a closed file again when it is read.
+        with open_store(source.absolute() if isinstance(source, Path) else source) as store:
+            group, variables = ("", []) if observed else store.forecasts(request)
+            parts.append(store.observations() if observed else store.groups[group])
+    if len(parts) == 1:
+        return parts[0], variables
+    units: dict[Any, Any] = {}
+    for number, part in enumerate(parts):
+        roles = dataset_roles(part, request)
+        for name, array in part.variables.items():
+            if units.setdefault(name, array.attrs.get("units")) != array.attrs.get("units"):
+                raise ValueError(f"the sources give {name!r} in different units; make them alike")
+        lazy = {n: on_dask(array, roles) for n, array in part.data_vars.items() if array.ndim > 1}
+        parts[number] = part.assign(lazy)
+    try:
+        parts = _along_what_differs(parts, request)
+        return xr.combine_by_coords(  # type: ignore[return-value]
+            parts, "no_conflicts", "minimal", "minimal", join="exact", combine_attrs="override"
+        ), variables
+    except ValueError as error:
+        raise ValueError(f"the sources do not fit together as one grid ({error})") from None
+
+
+def _along_what_differs(parts: list[xr.Dataset], request: Request) -> list[xr.Dataset]:
+    """A file of one start, lead or member has that as a scalar, which becomes a dimension."""
+    roles = dataset_roles(parts[0], request)
+    labels = [name for name in roles if roles[name] in (*TIME_ROLES, "lead", "member")]
+    derived = [name for name in labels if roles[name] == "valid" and "lead" in roles.values()]
+    scalars = [
+        name
+        for name in (*labels, *filter(is_level, roles))
+        if name not in derived and all(name in part.coords for part in parts)
+        if not all(part[name].variable.equals(parts[0][name].variable) for part in parts)
+    ]
+    parts = [part.drop_vars(derived, errors="ignore") for part in parts]
+    return [part.expand_dims([n for n in scalars if not part[n].ndim]) for part in parts]
+
+
+def on_dask(array: xr.DataArray, roles: dict[str, str | None]) -> xr.DataArray:
+    """Valid values, in chunks that are whole multiples of the source's, and large enough."""
+    members = [dim for dim in array.dims if roles[str(dim)] == "member"]
+    stored = {dim: max(sizes, default=1) for dim, sizes in array.chunksizes.items()}
+    stored = stored or array.encoding.get("preferred_chunks", {})
+    chunks = {dim: max(min(stored.get(dim, 1), size), 1) for dim, size in array.sizes.items()}
+    limit = chunk_limit(math.prod(array.sizes[dim] for dim in members))
+    for dim in dict.fromkeys([*place_dims(array, roles)[::-1], *members, *array.dims[::-1]]):
+        times = max(limit // math.prod(chunks.values()), 1)
+        chunks[dim] = max(min(chunks[dim] * times, array.sizes[dim]), 1)
+    lazy = array.copy(data=array.variable.chunk(chunks).data)
+    valid = cf.without_invalid(lazy)
+    return lazy.copy(data=valid.data).drop_encoding()
+
+
+def chunk_limit(members: int) -> int:
+    return min(_MOST_NUMBERS, _MOST_VALUES * members)
+
+
+def request_for(options: dict[str, Any]) -> Request:
+    """The readers' options, in which Python's `member_axis` stands for `member`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    request = Request.of(**{n: given.pop(n, None) for n in _OPTIONS})
+    if "member_axis" in given:
+        request = replace(request, member=(given.pop("member_axis"),))
+    if given:
+        raise ValueError(f"fields take no `{min(given)}`; `joint` makes their points the cases")
+    return request
+
+
+_OPTIONS = ("member", "joint", "variable", "select", "observed", "roles")
