@@ -45,7 +45,7 @@ def tuning_size(n: int, alpha: float) -> int:
     """
     fewest = max(n - n // 2, min(cases_needed(alpha), n))
     counts = range(fewest, max(3 * n // 4, fewest) + 1)
-    return n - min(counts, key=lambda count: round(conformal_rank(count, alpha) / (count + 1), 2))
+    return n - min(counts, key=lambda count: round(conformal_rank(count, alpha) / (count + 1), 3))
 
 
 def calibration_of(band: Any, past: History) -> Calibration:
