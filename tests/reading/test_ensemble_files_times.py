@@ -192,3 +192,24 @@ def test_numbered_times_and_steps_are_added():
     table = pd.DataFrame({"time": [3, 3, 4, 4], "step": [1, 2, 1, 2], "m1": 0.5, "m2": 1.5})
     seen = pd.DataFrame({"time": range(9), "value": np.arange(9) * 10})
     assert read_ensembles(table, seen).observations.tolist() == [[40, 50], [50, 60]]
+
+
+def test_a_lead_or_a_start_that_is_worked_out_can_be_selected():
+    table = by_lead("lead_days", [1, 2, 3])
+    table["valid_time"] = table.init + pd.to_timedelta(table.lead_days, unit="D")
+    cases = read_ensembles(table.drop(columns="lead_days"), DAYS, select={"lead": "3,24h"})
+    np.testing.assert_array_equal(cases.observations, np.add.outer(7 * np.arange(6), [16, 14]))
+    cases = read_ensembles(table.drop(columns="init"), DAYS, select={"start": "2024-01-20"})
+    assert cases.observations.tolist() == [[21, 22, 23]]
+    with pytest.raises(ValueError, match="'lead' has no label '9'"):
+        read_ensembles(table.drop(columns="lead_days"), DAYS, select={"lead": 9})
+
+
+def test_files_whose_leads_have_different_units_are_joined(tmp_path):
+    for units, lead in (("days", 2), ("hours", 30)):
+        grid = by_lead("step", [lead]).set_index(["init", "step", "member"]).to_xarray()
+        grid.step.attrs["units"] = units
+        grid.to_netcdf(tmp_path / f"{units}.nc")
+    cases = read_ensembles(tmp_path, DAYS)
+    assert cases.coordinates == ("step=30", "step=48")
+    np.testing.assert_array_equal(cases.observations, np.add.outer(7 * np.arange(6), [14, 15]))

@@ -195,3 +195,11 @@ def test_missing_members_get_the_warning_that_fewer_members_get():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         cp4gen.PCP().calibrate(draws[:, 1:], draws[:, 0]).predict(draws[:5, 1:])
+
+
+def test_tables_with_different_rows_of_units_are_converted(tmp_path):
+    for name, rows, units, scale in (("a", slice(30), "mm", 1), ("b", slice(30, 60), "cm", 0.1)):
+        text = (scale * FORECAST[rows]).to_series().to_csv()
+        (tmp_path / f"{name}.csv").write_text(text.replace("\n", f"\n,,{units}\n", 1))
+    cases = read_ensembles(tmp_path, need_observations=False)
+    np.testing.assert_allclose(cases.ensembles[:, :, 0], FORECAST)

@@ -1,7 +1,6 @@
 """Show how files of ensembles are read."""
 
 import argparse
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from cp4gen.commands.reading import add_file_arguments, members_text, reading_ke
 from cp4gen.core.cases import Cases, coordinate_names
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import counted, display, label_text
-from cp4gen.reading.reducing import reduced
 
 _CASES_SHOWN = 3
 _COORDINATES_SHOWN = 3
@@ -23,22 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cp4gen.reading.ensemble_files import read_request
-    from cp4gen.reading.names import Request
+    from cp4gen.reading.request import Request
 
     options = reading_keywords(args)
-    observations, how = options.pop("observations", None), options.pop("reduce", None)
-    request = Request.of(**options)
+    observations, request = options.pop("observations", None), Request.of(**options)
     try:
-        reading = read_request(args.files, observations, request, observe=True)
+        cases = read_request(args.files, observations, request, observe=None)
     except ValueError:
         if not args.json:
             _print_what_can_be_read(args.files, request)
         raise
-    if how:
-        reading = replace(reading, cases=reduced(reading.cases, how), observed_times=None)
-    cases = reading.cases
     schema = cases.schema or Schema()
-    examples = _examples(cases, reading.observed_times)
+    examples = _examples(cases)
     if args.json:
         sizes = {"cases": len(cases), "members": cases.members, "unmatched": cases.unmatched}
         about = {"coordinates": coordinate_names(cases), "labels": list(cases.labels)}
@@ -108,14 +102,15 @@ def _shortened(names: list[str]) -> str:
     return "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
 
 
-def _examples(cases: Cases, observed_times: np.ndarray | None) -> list[dict[str, Any]]:
+def _examples(cases: Cases) -> list[dict[str, Any]]:
     """Some values of the first, middle and last case, each with the observation that it got."""
+    from cp4gen.reading.alignment import SEEN
     from cp4gen.reading.labels import spelling
 
     def spread(count: int, most: int) -> list[int]:
         return sorted(set(np.linspace(0, count - 1, most).astype(int).tolist()))
 
-    names, rows = coordinate_names(cases), []
+    names, times, rows = coordinate_names(cases), cases.value_labels.get(SEEN), []
     for i in spread(len(cases), _CASES_SHOWN):
         labels = {name: label_text(column[[i]])[0] for name, column in cases.labels.items()}
         for j in spread(cases.dimension, _COORDINATES_SHOWN):
@@ -124,9 +119,7 @@ def _examples(cases: Cases, observed_times: np.ndarray | None) -> list[dict[str,
                     "labels": labels or {"case": str(i)},
                     "coordinate": names[j],
                     "median": float(np.nanmedian(cases.ensembles[i, :, j])),
-                    "observed_at": None
-                    if observed_times is None
-                    else spelling(observed_times[i, j]),
+                    "observed_at": None if times is None else spelling(times[i, j]),
                     "observed": None if cases.observations is None else float(cases.observed[i, j]),
                 }
             )

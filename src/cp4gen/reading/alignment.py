@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.schema import VARIABLE
+from cp4gen.core.cases import Cases
+from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.assembly import Grid
+from cp4gen.reading.codes import combine, constant_within, ranks, row_codes
 from cp4gen.reading.durations import SECONDS
 from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import (
-    constant_within,
-    count,
     describe,
     has_fractions,
     is_time,
     label_key,
-    ranks,
-    row_codes,
+    spelled_as,
     spelling,
+    two_values,
 )
 from cp4gen.reading.names import (
     LAT_LON,
     UNITS,
-    Request,
     find_name,
     is_observed,
     is_truth,
@@ -35,11 +35,14 @@ from cp4gen.reading.names import (
     resolve,
     role_of,
 )
+from cp4gen.reading.request import Request
 from cp4gen.reading.settling import UNITS_HINT, conversions, first_units
-from cp4gen.reading.times import can_form_valid_time, comparable_times, valid_times
+from cp4gen.reading.times import comparable_times, has_valid_time, valid_times
 
 # A few roundings of single precision.
 _SAME_NUMBER = 4e-7
+# The observations' own times travel with the cases under this name, which no column can have.
+SEEN = ""
 
 
 def join(
@@ -56,55 +59,42 @@ def join(
     >>> join(pd.DataFrame({"id": ["05", "7"]}), pd.DataFrame({"id": [6, 5]})).tolist()
     [1, -1]
     """
-    left, right = (
-        pd.DataFrame({"": np.zeros(len(wanted))}),
-        pd.DataFrame({"": np.zeros(len(given))}),
-    )
-    for number, name in enumerate(wanted):
-        codes = ranks(_stacked(wanted[name], given[name]))
-        left[number], theirs = codes[: len(wanted)], codes[len(wanted) :]
-        right[number] = np.where(theirs < 0, -2, theirs)
-    on = list(left.columns)
-    right["position"] = np.arange(len(given))
-    right["value"] = 0 if values is None else values
-    right["version"] = 0 if versions is None else ranks(versions)
-    right = right.merge(left.drop_duplicates(), on=on)
+    codes = [ranks(_stacked(wanted[name], given[name])) for name in wanted]
+    key = combine(codes, len(wanted) + len(given))
+    key[np.any(np.less(codes, 0), axis=0)] = -1
+    ours, theirs = np.split(key, [len(wanted)])
+    rows = pd.DataFrame({"key": theirs, "value": 0 if values is None else values})
+    rows = rows[rows["key"].isin(ours) & (theirs >= 0)]
     if versions is not None:
-        right = right[right["version"] == right.groupby(on)["version"].transform("max")]
-    right = right.dropna(subset="value").drop_duplicates([*on, "value"])
-    if len(clashes := right[right.duplicated(on, keep=False)].sort_values(on)):
-        where = describe(given, clashes["position"].iloc[0]) or "one case"
-        raise ValueError(
-            "{} has two different values, {:g} and {:g}; remove one, or pick among them with "
-            "`select`".format(where, *clashes["value"].iloc[:2])
-        )
-    return left.merge(right, how="left", on=on)["position"].fillna(-1).to_numpy(np.int64)
+        version = pd.Series(ranks(versions))[rows.index]
+        rows = rows[version == version.groupby(rows["key"]).transform("max")]
+    rows = rows.dropna().drop_duplicates()
+    if len(clashes := rows[rows.duplicated("key", keep=False)].sort_values("key")):
+        where = describe(given, clashes.index[0]) or "one case"
+        raise two_values(where, *clashes["value"].iloc[:2])
+    return np.append(rows.index, -1)[pd.Index(rows["key"]).get_indexer(pd.Index(ours))]
 
 
 def _stacked(ours: pd.Series, theirs: pd.Series) -> pd.Series:
     """Two columns as one, in which numbers that differ only by rounding, or a turn, are equal."""
     kinds = {ours.dtype.kind, theirs.dtype.kind}
     if not kinds <= set("iuf"):
-        kind = object if len(kinds) > 1 else None
-        return pd.concat([ours.astype(kind), theirs.astype(kind)] if kind else [ours, theirs])
+        return pd.concat([x.astype(object) if len(kinds) > 1 else x for x in (ours, theirs)])
     size = max(ours.abs().max(), theirs.abs().max())
     if role_of(ours.name) == "longitude":
         ours, theirs = ((column + 2**-10) % 360 - 2**-10 for column in (ours, theirs))
     if (has_fractions(ours) or has_fractions(theirs)) and ours.notna().any():
         grids = [np.unique(column.dropna().to_numpy(float)) for column in (ours, theirs)]
         spacing = min(np.diff(grid).min(initial=np.inf) for grid in grids)
-        near = pd.Index(grids[0]).get_indexer(
-            pd.Index(theirs, dtype=float),
-            "nearest",
-            tolerance=min(_SAME_NUMBER * size, spacing / 4),
-        )
-        theirs = pd.Series(np.where(near < 0, np.nan, grids[0][near]))
+        tolerance = min(_SAME_NUMBER * size, spacing / 4)
+        grid = pd.Series(grids[0], grids[0])
+        theirs = grid.reindex(theirs.to_numpy(float), method="nearest", tolerance=tolerance)
     return pd.concat([ours, theirs])
 
 
 def pair_observed(
-    candidates: Sequence[str],
-    own_labels: Sequence[str],
+    candidates: list[str],
+    own_labels: Iterable,
     keys: pd.DataFrame,
     request: Request,
     is_alone: bool,
@@ -120,7 +110,8 @@ def pair_observed(
     if len(request.observed) == len(pool) == len(variables) == len(request.variable) > 1:
         ordered = resolve(request.variable, variables, "variable")
         return VARIABLE, dict(zip(pool, ordered, strict=True))
-    named = pool if is_alone or request.observed else list(filter(_is_named_observed, pool))
+    marked = [name for name in pool if is_observed(name) or name_key(name) == "target"]
+    named = pool if is_alone or request.observed else marked
     others = [str(name) for name in keys if find_name(name, own_labels) is None and name != UNITS]
     for label in sorted(others, key=lambda name: name != VARIABLE):
         found = {} if is_time(keys[label]) else _named_after(named, keys[label])
@@ -139,10 +130,6 @@ def pair_observed(
     )
 
 
-def _is_named_observed(name: str) -> bool:
-    return is_observed(name) or name_key(name) == "target"
-
-
 def _named_after(names: Sequence[str], column: pd.Series) -> dict[str, object]:
     """For each label that has one, the name that repeats it; "rain_obs" is preferred to "rain"."""
     by_quantity: dict[str, list[str]] = {}
@@ -158,21 +145,14 @@ def _named_after(names: Sequence[str], column: pd.Series) -> dict[str, object]:
     return found
 
 
-@dataclass(frozen=True)
-class Matched:
-    """Observations (cases, d), NaN where there is none, with their own times and what led there."""
+def with_observations(grid: Grid, observed: Field, source: str = "") -> Cases:
+    """The cases with an observation, in their units, or NaN for every value.
 
-    values: np.ndarray
-    times: np.ndarray | None
-    labels: list[str]
-    notes: list[str]
-
-
-def observations_for(grid: Grid, observed: Field) -> Matched:
-    """Align observations, in the forecasts' units, with every value of the forecasts."""
+    `source` names the observations' own files. Their times go to `value_labels[SEEN]`.
+    """
     if np.isnan(observed.values).all():
         raise ValueError("every observation is missing")
-    forecast, keys = grid.forecast, grid.forecast.keys
+    cases, forecast, keys = grid.cases, grid.forecast, grid.forecast.keys
     wanted, given, implied = _time_columns(forecast, observed)
     for name, other in _matching_labels(grid, observed, implied).items():
         _check_positions(forecast, name, observed, other)
@@ -189,33 +169,54 @@ def observations_for(grid: Grid, observed: Field) -> Matched:
             f"and the first observation for {describe(given, 0)}"
         )
     places, rows = (grid.case[found], grid.coordinate[found]), rows[at[found]]
-    values, notes = values[at[found]], list(observed.notes)
-    if UNITS in observed.keys:
-        theirs = observed.keys[UNITS].iloc[rows].reset_index(drop=True)
-        # Where the forecasts declare no units, the observations must still agree among themselves.
-        ours = first_units(theirs, row_codes(keys, forecast.named("coordinate"))[found])
-        if UNITS in keys:
-            ours = ours.where(keys[UNITS].to_numpy()[found] == "", keys[UNITS].to_numpy()[found])
-        scale, offset, said = conversions(theirs, ours, "the observations")
-        check_conversion(grid.ensembles[places[0], 0, places[1]], values, scale, offset)
-        values, notes = values * scale + offset, notes + said
-    if version is not None and version.nunique() > 1:
-        notes.append(f"Of each observation, the latest {version.name!r} was taken.")
-    shape, times = grid.ensembles.shape[::2], None
-    observations = np.full(shape, np.nan)
-    observations[places] = values
-    if stamp := observed.schema.valid or observed.schema.start:
-        stamps = observed.keys[stamp].to_numpy()
-        times = np.zeros(shape, stamps.dtype)
-        times[places] = stamps[rows]
     by_position = {*forecast.numbered, *observed.numbered}
     names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
-    return Matched(observations, times, names, notes)
+    cases = recording(cases, observed.schema, source, names)
+    observations, notes = np.full(cases.ensembles.shape[::2], np.nan), list(observed.notes)
+    observations[places] = values[at[found]]
+    if UNITS in observed.keys:
+        units = observed.keys[UNITS].iloc[rows]
+        observations[places], said = _converted(grid, found, observations[places], units)
+        notes += said
+    if version is not None and version.nunique() > 1:
+        notes.append(f"Of each observation, the latest {version.name!r} was taken.")
+    labels = dict(cases.value_labels)
+    if stamp := observed.schema.valid or observed.schema.start:
+        stamps = observed.keys[stamp].to_numpy()
+        labels[SEEN] = np.zeros(observations.shape, stamps.dtype)
+        labels[SEEN][places] = stamps[rows]
+    notes = [*cases.notes, *notes]
+    return replace(cases, observations=observations, notes=tuple(notes), value_labels=labels)
 
 
-def check_conversion(
-    member: np.ndarray, values: np.ndarray, scale: np.ndarray, offset: np.ndarray
-) -> None:
+def recording(cases: Cases, theirs: Schema, source: str, labels: list[str]) -> Cases:
+    """The cases with a record of which observations they get, and by which labels."""
+    schema, notes = cases.schema or Schema(), cases.notes
+    unused = {name: why for name, why in schema.unused.items() if name not in theirs.observed}
+    if source:
+        unused = {f"{n} (observations)": why for n, why in theirs.unused.items()} | schema.unused
+        notes += (f"Observations in {source} were matched by {', '.join(labels)}.",)
+    return replace(
+        cases, notes=notes, schema=replace(schema, observed=theirs.observed, unused=unused)
+    )
+
+
+def _converted(
+    grid: Grid, found: np.ndarray, values: np.ndarray, theirs: pd.Series
+) -> tuple[np.ndarray, list[str]]:
+    """The observations of the forecast's rows `found`, in its units and not `theirs`; and notes."""
+    keys, theirs = grid.forecast.keys[found], theirs.reset_index(drop=True)
+    # Where the forecasts declare no units, the observations must still agree among themselves.
+    ours = first_units(theirs, row_codes(keys, grid.forecast.named("coordinate")))
+    if UNITS in keys:
+        ours = ours.where(keys[UNITS].to_numpy() == "", keys[UNITS].to_numpy())
+    scale, offset, notes = conversions(theirs, ours, "the observations")
+    member = grid.cases.ensembles[grid.case[found], 0, grid.coordinate[found]]
+    check_conversion(member, values, scale, offset)
+    return values * scale + offset, notes
+
+
+def check_conversion(member: np.ndarray, values: np.ndarray, scale: Any, offset: Any) -> None:
     """Anomalies take no offset, and a units attribute often outlives the subtraction of 273.15."""
     shifted = (offset != 0) & ~np.isnan(member)
     before, after = (np.abs(x - member)[shifted] for x in (values, values * scale + offset))
@@ -234,14 +235,12 @@ def _time_columns(forecast: Field, observed: Field) -> tuple[pd.DataFrame, pd.Da
         return wanted, given, []
     issued = observed.roles.get(theirs.start or "") == "start"
     if theirs.start and not (theirs.valid or issued or find_name(theirs.start, [ours.start])):
-        theirs = replace(theirs, start=None, lead=None, lead_unit=None, valid=theirs.start)
-        observed = replace(observed, schema=theirs)
+        observed = observed.saying(start=None, lead=None, lead_unit=None, valid=theirs.start)
+        theirs = observed.schema
     implied = [name for name in (ours.start, ours.valid) if name]
     if ours.start and theirs.start and _is_by_start(forecast, observed):
-        wanted[ours.start], given[ours.start] = (
-            forecast.keys[ours.start],
-            observed.keys[theirs.start],
-        )
+        wanted[ours.start] = forecast.keys[ours.start]
+        given[ours.start] = observed.keys[theirs.start]
         if not (ours.lead and theirs.lead):
             return wanted, given, implied
         lengths = [SECONDS.get(side.lead_unit or "") for side in (ours, theirs)]
@@ -261,11 +260,9 @@ def _time_columns(forecast: Field, observed: Field) -> tuple[pd.DataFrame, pd.Da
 def _is_by_start(forecast: Field, observed: Field) -> bool:
     """Whether the observations are laid out like forecasts, and not along a time of their own."""
     theirs = observed.schema
-    if not (theirs.valid or can_form_valid_time(observed)):
+    if not has_valid_time(observed):
         return not (theirs.lead and (observed.keys[theirs.lead] == 0).all())
-    if not (forecast.schema.valid or can_form_valid_time(forecast)):
-        return True
-    if forecast.roles.get(str(forecast.schema.start)) == "date":
+    if not has_valid_time(forecast) or forecast.roles.get(str(forecast.schema.start)) == "date":
         return True
     starts = ranks(observed.keys[str(theirs.start)])
     return not constant_within(starts, ranks(valid_times(observed)) + 1)
@@ -276,9 +273,7 @@ def _check_valid_time_is_known(forecast: Field, observed: Field) -> None:
     schema, name = forecast.schema, str(forecast.time)
     if schema.valid and forecast.roles[schema.valid] != "date":
         return
-    unclear = forecast.roles[name] == "date" or (
-        forecast.roles[name] == "start" and not schema.lead
-    )
+    unclear = forecast.roles[name] in (("date",) if schema.lead else ("date", "start"))
     if unclear and (schema.lead or not find_name(name, [observed.time])):
         dates = [other for other in forecast.keys if is_time(forecast.keys[other])]
         raise ValueError(
@@ -362,19 +357,14 @@ def _check_same_numbering(ours: pd.Series, theirs: pd.Series) -> None:
 
 def confidence_for(grid: Grid, confidence: Field) -> np.ndarray:
     """Confidence (cases, members), matched by the labels of the cases and of the members."""
-    if confidence.members is None or confidence.member is None:
-        raise ValueError("confidence must have the member labels of the ensembles")
-    case, slot = np.nonzero(grid.slots >= 0)
-    names = [name for name in grid.identity if find_name(name, confidence.keys)]
-    if not names and count(grid.case) > 1:
+    slots = np.asarray(grid.slots)
+    case, slot = np.nonzero(slots >= 0)
+    given = spelled_as(confidence.keys, grid.identity).iloc[confidence.row]
+    if given.columns.empty and len(slots) > 1:
         raise ValueError(f"confidence must have the cases' labels, {listed(grid.identity)}")
-    wanted = grid.labels[names].iloc[case].reset_index(drop=True)
-    wanted["member"] = grid.members.to_numpy()[grid.slots[case, slot]]
-    given = confidence.keys[[find_name(name, confidence.keys) for name in names]]
-    given = given.set_axis(names, axis=1).iloc[confidence.row].reset_index(drop=True)
-    given["member"] = confidence.members.to_numpy()[confidence.member]
-    values = np.full(grid.slots.shape, np.nan)
-    values[case, slot] = np.append(confidence.values, np.nan)[
-        join(wanted, given, confidence.values)
-    ]
+    wanted = grid.labels()[given.columns].iloc[case]
+    wanted = wanted.assign(member=grid.forecast.members.to_numpy()[slots[case, slot]])
+    given = given.assign(member=confidence.members.to_numpy()[confidence.member])
+    values, at = np.full(slots.shape, np.nan), join(wanted, given, confidence.values)
+    values[case, slot] = np.append(confidence.values, np.nan)[at]
     return values

@@ -1,9 +1,14 @@
-"""Join, observe and select the cases of npy and npz files."""
+"""Join, observe and select the cases of npy and npz files.
+
+Only their labels become a `Field`: the values are laid out already, and are not copied.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,47 +18,63 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.limits import check_shape
 from cp4gen.core.schema import CASE, VALUE, VARIABLE, Schema
 from cp4gen.core.text import counted, listed
-from cp4gen.reading.alignment import Matched, observations_for
+from cp4gen.reading.alignment import recording, with_observations
 from cp4gen.reading.assembly import Grid
+from cp4gen.reading.codes import row_codes
 from cp4gen.reading.fields import OBSERVATIONS_HINT, Block, Field, labelled_field
-from cp4gen.reading.formats.arrays import as_observations, read_observed_arrays
-from cp4gen.reading.formats.kinds import format_of
-from cp4gen.reading.labels import (
-    check_selected,
-    clean_keys,
-    label_arrays,
-    row_codes,
-    select_rows,
-    wanted_positions,
-)
-from cp4gen.reading.names import PLACE_ROLES, Request, resolve
+from cp4gen.reading.formats.arrays import as_observations, read_arrays, read_observed_arrays
+from cp4gen.reading.formats.kinds import format_of, naming, title
+from cp4gen.reading.labels import clean_keys, label_arrays
+from cp4gen.reading.names import find_name
+from cp4gen.reading.request import Request, wanted_positions
 from cp4gen.reading.sources import read_observations
 from cp4gen.reading.times import known_times, with_time_roles
 
 
-def join_cases(parts: Sequence[Cases]) -> Cases:
+def read_array_cases(paths: list[Path], truths: list[Any], request: Request, beside: bool) -> Cases:
+    """The selected cases of the files in turn, with their observations."""
+    cases = _joined(paths, partial(read_arrays, request=request, with_observed=beside))
+    with naming(*paths):
+        if request.joint is not None:
+            raise ValueError("`joint` is for labelled files; here the last axis is the coordinates")
+        source = _label_field(cases, request)
+    if truths:
+        with naming(*truths):
+            cases = _observed(cases, source, truths, replace(request, select={}))
+    times = source.schema
+    if times.start is None and source.roles.get(times.valid or "") != "valid":
+        source = source.saying(start=times.valid, valid=None)  # Here "time" is the start.
+    known, found = known_times(source), cases.schema or Schema()
+    schema = replace(source.schema, observed=found.observed, unused=found.unused)
+    cases = replace(cases, schema=schema, known=None if known is None else known.to_numpy("M8[us]"))
+    with naming(*paths):
+        return _selected(cases, request)
+
+
+def _joined(paths: list[Path], read: Callable[[Path], Cases]) -> Cases:
     """The cases of several files in turn, with coordinates matched by name and none twice."""
+    parts: list[Cases] = []
+    for path in paths:
+        with naming(path):
+            parts.append(_like(read(path), parts[0]) if parts else read(path))
     if len(parts) == 1:
         return parts[0]
     first, members = parts[0], max(part.members for part in parts)
     check_shape(sum(map(len, parts)), members, first.dimension)
-    parts = [_like(part, first) for part in parts]
     if len({str(part.levels) for part in parts}) > 1:
-        raise ValueError("the files have different quantile levels")
+        raise ValueError(f"{title(paths)}: the files have different quantile levels")
     observations = confidence = None
     if any(part.observations is not None for part in parts):
-        observations = np.concatenate([_observed_or_gaps(part) for part in parts])
+        each = [p.ensembles[:, 0] * np.nan if p.observations is None else p.observed for p in parts]
+        observations = np.concatenate(each)
     if all(part.confidence is not None for part in parts):
         confidence = np.concatenate([_padded(np.asarray(p.confidence), members) for p in parts])
     labels = pd.concat([pd.DataFrame(p.labels, range(len(p))) for p in parts], join="inner")
-    cases = replace(
-        first,
-        ensembles=np.concatenate([_padded(part.ensembles, members) for part in parts]),
-        observations=observations,
-        confidence=confidence,
-        labels=label_arrays(clean_keys(labels)),
-    )
-    return _without_copies(cases, np.repeat(np.arange(len(parts)), list(map(len, parts))))
+    ensembles = np.concatenate([_padded(part.ensembles, members) for part in parts])
+    cases = replace(first, ensembles=ensembles, observations=observations, confidence=confidence)
+    cases = replace(cases, labels=label_arrays(clean_keys(labels)))
+    with naming(*paths):
+        return _without_copies(cases, np.repeat(np.arange(len(parts)), list(map(len, parts))))
 
 
 def _without_copies(cases: Cases, file: np.ndarray) -> Cases:
@@ -84,11 +105,6 @@ def _without_copies(cases: Cases, file: np.ndarray) -> Cases:
     return replace(cases[np.setdiff1d(rows["case"], copies)], notes=(*cases.notes, note))
 
 
-def _observed_or_gaps(cases: Cases) -> np.ndarray:
-    gaps = cases.observations is None
-    return np.full((len(cases), cases.dimension), np.nan) if gaps else cases.observed
-
-
 def _padded(array: np.ndarray, members: int) -> np.ndarray:
     if array.shape[1] == members:
         return array
@@ -97,78 +113,54 @@ def _padded(array: np.ndarray, members: int) -> np.ndarray:
 
 
 def _like(part: Cases, first: Cases) -> Cases:
+    """One file's cases with the coordinates in the order of the first's."""
     ours, theirs = (cases.coordinates or ("",) * cases.dimension for cases in (first, part))
     if sorted(ours) != sorted(theirs):
-        shown = [
-            listed(names) if any(names) else f"{len(names)} unnamed" for names in (ours, theirs)
-        ]
-        raise ValueError(
-            f"the files have different coordinates: {shown[0]}, and {shown[1]}{OBSERVATIONS_HINT}"
-        )
+        shown = " and ".join(listed(x) if any(x) else f"{len(x)} unnamed" for x in (ours, theirs))
+        raise ValueError(f"the files have different coordinates: {shown}{OBSERVATIONS_HINT}")
     return part if ours == theirs else part.with_coordinates([theirs.index(name) for name in ours])
 
 
-def select_cases(cases: Cases, request: Request) -> Cases:
+def _selected(cases: Cases, request: Request) -> Cases:
     """Apply `select` to the labels of the cases, and to "dim_names" for the coordinates."""
-    for asked, wanted in request.select.items():
-        name = resolve([asked], [*cases.labels, "dim_names"], "select")[0]
-        column = pd.Series(cases.labels.get(name, cases.coordinates or range(cases.dimension)))
-        check_selected(column.rename(name), wanted)
-        if name in cases.labels:
-            cases = cases[select_rows(column, wanted)]
-        else:
-            positions = wanted_positions(column, wanted)
-            cases = cases.with_coordinates([i for i in np.argsort(positions) if positions[i] >= 0])
-    return cases
-
-
-def with_roles(cases: Cases, request: Request) -> Cases:
-    """Add the roles of the labels to the schema; "time" is the start."""
-    source = _label_field(cases, request)
-    schema = replace(source.schema, places=tuple(source.named(*PLACE_ROLES)))
-    if schema.start is None and source.roles.get(schema.valid or "") != "valid":
-        schema = replace(schema, start=schema.valid, valid=None)
-    known = known_times(replace(source, schema=schema))
-    return replace(cases, schema=schema, known=None if known is None else known.to_numpy("M8[us]"))
+    names = pd.DataFrame({"dim_names": cases.coordinates or range(cases.dimension)})
+    rows, columns = request.rows(pd.DataFrame(cases.labels, range(len(cases)))), request.rows(names)
+    request.check_offered([*cases.labels, "dim_names"])
+    if wanted := request.select.get(find_name("dim_names", request.select)):
+        order = np.argsort(wanted_positions(names["dim_names"], wanted))
+        cases = cases.with_coordinates([j for j in order if columns[j]])
+    return cases if rows.all() else cases[rows]
 
 
 def _label_field(cases: Cases, request: Request) -> Field:
     labels = pd.DataFrame(cases.labels, index=range(len(cases)))
-    return with_time_roles(labelled_field(labels, request, cases.schema), is_forecast=True)
+    return with_time_roles(
+        labelled_field(labels, request, cases.schema or Schema()), is_forecast=True
+    )
 
 
-def matched_observations(
-    cases: Cases, sources: Sequence[Any], request: Request
-) -> tuple[Matched, Schema]:
-    """Observations from other files, by label or else in order, and their schema."""
-    source, (n, d) = _label_field(cases, request), cases.ensembles.shape[::2]
+def _observed(cases: Cases, source: Field, truths: list[Any], request: Request) -> Cases:
+    """The cases, whose labels `source` has, with observations by label or else in order."""
+    (n, members, d), name = cases.ensembles.shape, title(truths)
     names = list(cases.coordinates or ([VALUE] if d == 1 else map(str, range(d))))
-    if all(format_of(source) == "arrays" for source in sources):
-        seen = join_cases([read_observed_arrays(path, request) for path in sources])
+    if all(format_of(path) == "arrays" for path in truths):
+        seen = _joined(truths, partial(read_observed_arrays, request=request))
         seen = _like(seen, cases) if seen.coordinates and cases.coordinates else seen
         values, theirs = seen.ensembles[:, 0], _label_field(seen, request).keys
-        same = all(
-            name in source.keys and source.keys[name].equals(theirs[name]) for name in theirs
-        )
-        if (same and not (source.schema.start and len(theirs.columns))) or not cases.labels:
-            matched = Matched(
-                as_observations(values, cases.ensembles.shape), None, ["position"], []
-            )
-            return matched, seen.schema or Schema()
-        values = as_observations(values, (len(values), cases.members, d))
-        sources, request = (
-            [theirs.join(pd.DataFrame(values, columns=names))],
-            replace(request, observed=()),
-        )
+        same = all(n in source.keys and source.keys[n].equals(theirs[n]) for n in theirs)
+        if not cases.labels or (same and not (source.schema.start and seen.labels)):
+            cases = replace(cases, observations=as_observations(values, cases.ensembles.shape))
+            return recording(cases, seen.schema or Schema(), name, ["position"])
+        table = pd.DataFrame(as_observations(values, (len(values), members, d)), columns=names)
+        truths, request = [theirs.join(table)], replace(request, observed=())
     elif not cases.coordinates and len(request.observed) == d:
         names = list(request.observed)
     if not cases.labels:
         source = replace(source, keys=source.keys.assign(case=np.arange(n)), numbered={CASE: n})
     nothing = np.empty(0, dtype=int)
-    forecast = source.holding(VARIABLE, [Block(name, "", nothing, nothing) for name in names])
+    forecast = source.holding(VARIABLE, [Block(x, "", nothing, nothing, nothing) for x in names])
     coordinate, case = np.divmod(np.arange(n * d), n)
-    identity = [str(name) for name in source.keys if name != "group"]
-    grid = Grid(forecast, cases.ensembles, case, coordinate, identity, [VARIABLE], source.keys)
-    request = replace(request, select={}, variable=tuple(names))
-    observed = read_observations(sources, forecast, request)
-    return observations_for(grid, observed), observed.schema
+    identity = [str(label) for label in source.keys if label != "group"]
+    observed = read_observations(truths, forecast, replace(request, variable=tuple(names)))
+    grid = Grid(cases, forecast, case, coordinate, identity, [VARIABLE])
+    return with_observations(grid, observed, name)

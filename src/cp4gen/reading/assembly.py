@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,91 +12,54 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.limits import check_shape
 from cp4gen.core.schema import VALUE, VARIABLE
 from cp4gen.core.text import listed
+from cp4gen.reading.codes import combine, constant_within, count, first_rows, ranks, row_codes
 from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import (
-    combine,
-    constant_within,
-    count,
     describe,
-    first_rows,
     has_fractions,
     label_arrays,
     name_coordinates,
-    ranks,
-    row_codes,
-    select_rows,
     spelling,
-    wanted_positions,
+    two_values,
 )
-from cp4gen.reading.names import LAT_LON, UNITS, Request, find_name, is_id, resolve
-from cp4gen.reading.times import can_form_valid_time, known_times, valid_times
+from cp4gen.reading.names import LAT_LON, UNITS, find_name, is_id, resolve
+from cp4gen.reading.request import Request, select_rows, wanted_positions
+from cp4gen.reading.times import has_valid_time, known_times, valid_times
 
 # A table with few of the possible combinations of its labels would become mostly gaps.
 _MOST_CELLS_PER_VALUE = 20
 _SMALL = 1_000_000
+_VALUES_PER_PART = 1 << 20  # Few enough to copy.
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A forecast as an array, and where its labels went.
+    """A forecast as `cases`, and where its labels went.
 
     Row r of `forecast.keys` belongs to `case[r]` and `coordinate[r]`. The `identity` labels tell
-    the cases apart and the `joint` labels the coordinates; `labels` also has those that merely
-    describe a case. `members[slots[i, j]]` is member j of case i, where `slots` is not -1.
+    the cases apart and the `joint` labels the coordinates. Member j of case i has the label
+    `forecast.members[slots[i, j]]`, where that is not -1.
     """
 
+    cases: Cases
     forecast: Field
-    ensembles: np.ndarray
     case: np.ndarray
     coordinate: np.ndarray
     identity: list[str]
     joint: list[str]
-    labels: pd.DataFrame
-    coordinates: tuple[str, ...] | None = None
-    slots: np.ndarray = field(default_factory=lambda: np.empty((0, 0), dtype=np.int32))
-    members: pd.Series = field(default_factory=pd.Series)
+    slots: np.ndarray | None = None
 
-    def cases(self) -> Cases:
-        """The ensembles with their labels and schema. Mere positions label nothing."""
-        forecast, shape = self.forecast, self.ensembles.shape[::2]
-        keys, schema, rows = forecast.keys, forecast.schema, first_rows(self.coordinate)
-        constant = [name for name in forecast.named("coordinate") if keys[name].nunique() == 1]
-        named = keys[keys[UNITS] != ""] if UNITS in keys else keys.iloc[:0].assign(**{UNITS: ""})
-        measured = [n for n in forecast.named("coordinate") if n not in constant] or [VARIABLE]
-        units = named.drop_duplicates(measured[0])
-        along = [n for n in keys if n not in (*self.labels, *constant, UNITS, *schema.unused)]
-        fixed = [n for n in along if constant_within(ranks(keys[n]), self.coordinate)]
-        variables = keys[VARIABLE].iloc[rows].unique()
-        schema = replace(
-            schema,
-            variables=tuple(map(str, variables)),
-            units=dict(zip(map(str, units[measured[0]]), units[UNITS], strict=True)),
-            coordinate_labels=label_arrays(keys[fixed].iloc[rows]),
-            unused={n: why for n, why in schema.unused.items() if n not in variables},
-            constants=label_arrays(keys[constant].iloc[:1]),
-        )
-        # Where each value's labels are; a case may lack a coordinate.
-        at = np.full(shape, -1)
-        at[self.case, self.coordinate] = np.arange(len(keys))
-        varying = keys[[name for name in along if name not in fixed]].reindex(at.ravel())
-        known = known_times(forecast)
-        return Cases(
-            self.ensembles,
-            labels=label_arrays(self.labels.drop(columns=list(forecast.numbered), errors="ignore")),
-            coordinates=self.coordinates,
-            notes=forecast.notes,
-            schema=schema,
-            known=None if known is None else known.groupby(self.case).max().to_numpy("M8[us]"),
-            levels=self.members.to_numpy(float) if forecast.quantiles else None,
-            value_labels={name: a.reshape(shape) for name, a in label_arrays(varying).items()},
-        )
+    def labels(self) -> pd.DataFrame:
+        """The cases' labels, with the positions that stand in for some."""
+        names = [n for n in self.forecast.keys if n in (*self.identity, *self.cases.labels)]
+        return self.forecast.keys[names].iloc[first_rows(self.case)].reset_index(drop=True)
 
 
 def assemble(forecast: Field, request: Request, *, keep_order: bool = False) -> Grid:
     """Lay a forecast out, with its labels sorted or, with `keep_order`, as they first occur."""
     forecast, request = _joint_variables(forecast, request)
     forecast = forecast.without(_unlabelled_gaps(forecast))
-    keys, schema = forecast.keys, forecast.schema
+    keys = forecast.keys
     codes = {str(name): ranks(keys[name]) for name in keys if name != UNITS}
     joint = _joint_labels(forecast, request)
     identity = _identity_labels(forecast, codes, joint)
@@ -105,34 +69,67 @@ def assemble(forecast: Field, request: Request, *, keep_order: bool = False) -> 
     if keep_order:
         case, coordinate = pd.factorize(case)[0], pd.factorize(coordinate)[0]
     others = sorted(set(codes) - {*identity, *joint, VARIABLE}, key=str.casefold)
-    forecast = forecast.leaving(_measurements(forecast, others, identity + joint, request))
-    others = [name for name in others if name not in forecast.schema.unused]
-    described = [name for name in others if constant_within(codes[name], case)]
-    labels = keys[identity + described].iloc[first_rows(case)].reset_index(drop=True)
-    one_lead = constant_within(codes.get(schema.lead or "", case), case)
-    if one_lead and not schema.valid and can_form_valid_time(forecast):
-        labels["valid_time"] = valid_times(forecast).to_numpy()[first_rows(case)]
+    measured = _measurements(forecast, others, identity + joint, request)
+    forecast = forecast.leaving(
+        measured, "numbers that are neither members, observations nor labels"
+    )
+    described = [n for n in others if n not in measured and constant_within(codes[n], case)]
+    ensembles, slots = _fill(forecast, case, coordinate, keep_order)
+    levels = np.unique(forecast.members.dropna().to_numpy(float)) if forecast.quantiles else None
     names = _coordinate_names(forecast, joint, first_rows(coordinate))
-    ensembles, slots, members = _fill(forecast, case, coordinate, keep_order)
-    return Grid(
-        forecast, ensembles, case, coordinate, identity, joint, labels, names, slots, members
+    cases = Cases(ensembles, coordinates=names, notes=forecast.notes, levels=levels)
+    grid = Grid(cases, forecast, case, coordinate, identity, joint, slots)
+    return replace(grid, cases=_labelled(grid, identity + described))
+
+
+def _labelled(grid: Grid, of_cases: list[str]) -> Cases:
+    """The cases with their schema, and every label of the source. Mere positions label nothing."""
+    forecast, keys, schema = grid.forecast, grid.forecast.keys, grid.forecast.schema
+    labels = keys[[name for name in of_cases if name not in forecast.numbered]]
+    one_lead = schema.lead and constant_within(ranks(keys[schema.lead]), grid.case)
+    if one_lead and not schema.valid and has_valid_time(forecast):
+        labels = labels.assign(valid_time=valid_times(forecast))
+    constant = [name for name in forecast.named("coordinate") if keys[name].nunique() == 1]
+    measured = next((n for n in forecast.named("coordinate") if n not in constant), VARIABLE)
+    units: Any = keys[keys[UNITS] != ""].groupby(measured)[UNITS].first() if UNITS in keys else {}
+    along = [name for name in keys if name not in (*of_cases, *constant, UNITS, *schema.unused)]
+    fixed = [name for name in along if constant_within(ranks(keys[name]), grid.coordinate)]
+    of_coordinates = keys.iloc[first_rows(grid.coordinate)]
+    variables = tuple(map(str, of_coordinates[VARIABLE].unique()))
+    schema = replace(
+        schema,
+        variables=variables,
+        units={str(name): text for name, text in units.items()},
+        coordinate_labels=label_arrays(of_coordinates[fixed]),
+        unused={name: why for name, why in schema.unused.items() if name not in variables},
+        constants=label_arrays(keys[constant].iloc[:1]),
+    )
+    # Where each value's labels are; a case may lack a coordinate.
+    at = np.full(grid.cases.ensembles.shape[::2], -1)
+    at[grid.case, grid.coordinate] = np.arange(len(keys))
+    varying = label_arrays(keys[[name for name in along if name not in fixed]].reindex(at.ravel()))
+    known = known_times(forecast)
+    return replace(
+        grid.cases,
+        labels=label_arrays(labels.iloc[first_rows(grid.case)]),
+        schema=schema,
+        known=None if known is None else known.groupby(grid.case).max().to_numpy("M8[us]"),
+        value_labels={name: column.reshape(at.shape) for name, column in varying.items()},
     )
 
 
-def _measurements(
-    forecast: Field, others: list[str], labels: list[str], request: Request
-) -> dict[str, str]:
+def _measurements(forecast: Field, others: list[str], labels: list[str], request: Request) -> list:
     """Numbers with no role that change from case to case: a gauge, say, which must not leak."""
     keys = forecast.keys
     lasting = row_codes(keys, [n for n in labels if n not in (forecast.time, *forecast.numbered)])
-    return {
-        name: "numbers that are neither members, observations nor labels"
+    return [
+        name
         for name in others
         if keys[name].dtype.kind in "iuf" and forecast.schema.layout != "grid"
         if not (forecast.roles.get(name) or is_id(name) or find_name(name, request.labels()))
         if count(lasting) == count(row_codes(keys, labels))
         or not constant_within(ranks(keys[name]), lasting)
-    }
+    ]
 
 
 def _joint_variables(forecast: Field, request: Request) -> tuple[Field, Request]:
@@ -176,9 +173,7 @@ def _identity_labels(forecast: Field, codes: dict[str, np.ndarray], joint: list[
         return count(combine((codes[name] for name in names), rows))
 
     def needed(name: str) -> bool:
-        if name in (forecast.time, schema.lead) and (
-            schema.start or name != schema.valid or not schema.lead
-        ):
+        if name in (schema.start, schema.lead or forecast.time):
             return True
         if name not in schema.places:
             return False
@@ -208,20 +203,14 @@ def _check_labels(forecast: Field, identity: list[str], joint: list[str], reques
         if keys[name].isna().any():
             row = int(keys[name].isna().to_numpy().argmax())
             raise ValueError(f"a forecast has no {name!r} ({describe(keys, row)})")
-    if (
-        schema.lead in joint
-        and keys[schema.lead].nunique() > 1
-        and schema.valid
-        and not schema.start
-    ):
+    has_leads = schema.lead in joint and keys[schema.lead].nunique() > 1
+    if has_leads and schema.valid and not schema.start:
         raise ValueError(
             f"{schema.lead!r} has no unit, so the forecasts' start is unknown; add a start_date, "
             f'or give `roles={{"{schema.lead}": "lead_days"}}` or the like'
         )
-    settled = forecast.named("start", "time", "date", "case", "forecaster")
-    open_labels = [
-        n for n in identity if keys[n].nunique() > 1 and n not in (*settled, forecast.time)
-    ]
+    settled = [*forecast.named("start", "time", "date", "case", "forecaster"), forecast.time]
+    open_labels = [name for name in identity if keys[name].nunique() > 1 and name not in settled]
     if request.joint is None and not joint and open_labels and len(identity) > 1:
         raise ValueError(
             f"say what forms the coordinates of a set with `joint`: one or more of "
@@ -231,16 +220,11 @@ def _check_labels(forecast: Field, identity: list[str], joint: list[str], reques
 
 def _order(forecast: Field, name: str, request: Request) -> np.ndarray:
     """Coordinates go in the order that the user named them in, or else in their natural one."""
-    column = forecast.keys[name].copy()
-    column.attrs["units"] = forecast.schema.lead_unit if name == forecast.schema.lead else None
-    asked = request.select.get(find_name(name, request.select), ())
-    if name == VARIABLE and not asked:
-        asked = request.variable
-    natural = ranks(column)
-    if not asked:
-        return natural
-    positions = wanted_positions(column, asked)
-    return positions if (positions >= 0).all() else natural
+    asked = request.select.get(find_name(name, request.select))
+    asked = asked or (request.variable if name == VARIABLE else ())
+    if asked and (positions := wanted_positions(forecast.selectable(name), asked)).min() >= 0:
+        return positions
+    return ranks(forecast.keys[name])
 
 
 def _coordinate_names(
@@ -259,34 +243,36 @@ def _coordinate_names(
 
 def _fill(
     forecast: Field, case: np.ndarray, coordinate: np.ndarray, keep_order: bool
-) -> tuple[np.ndarray, np.ndarray, pd.Series]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Each case's own members go into its first slots, in the order of their labels."""
-    labels = pd.Series(forecast.members)
-    order = ranks(labels, exact=True)
+    order = ranks(forecast.members, exact=True)
     order = pd.factorize(order)[0] if keep_order and not forecast.quantiles else order
-    members = labels.iloc[first_rows(order)].reset_index(drop=True)
-    cases, d = count(case), count(coordinate)
+    cases, members, d = count(case), count(order), count(coordinate)
     check_shape(cases, 1, d)
-    member = np.asarray(forecast.member)
+    parts = [
+        slice(at, at + _VALUES_PER_PART) for at in range(0, len(forecast.row), _VALUES_PER_PART)
+    ]
 
     def pairs(part: slice) -> np.ndarray:
-        return case[forecast.row[part]] * len(members) + order[member[part]]
+        return case[forecast.row[part]] * members + order[forecast.member[part]]
 
-    present = _sorted_distinct([_sorted_distinct([pairs(part)]) for part in forecast.parts()])
-    owner = present // len(members)
+    present = _sorted_distinct([_sorted_distinct([pairs(part)]) for part in parts])
+    owner, member = np.divmod(present, members)
     slot = np.arange(len(present)) - np.searchsorted(owner, np.arange(cases))[owner]
-    if forecast.quantiles:  # A level has the same slot in every case.
-        slot = present % len(members)
-    size = count(slot)
-    _check_dense(cases, size, d, len(forecast.values))
-    starts = (owner * size + slot) * d
-    ensembles = np.full(cases * size * d, np.nan)
-    for part in forecast.parts():
+    slot = member if forecast.quantiles else slot  # A level has the same slot in every case.
+    check_shape(cases, size := count(slot), d)
+    if cases * size * d > max(_SMALL, _MOST_CELLS_PER_VALUE * len(forecast.values)):
+        raise ValueError(
+            f"{len(forecast.values):,} values would leave {cases:,} cases x {size:,} members x "
+            f"{d:,} coordinates almost empty; check `member` and `joint`"
+        )
+    starts, ensembles = (owner * size + slot) * d, np.full(cases * size * d, np.nan)
+    for part in parts:
         places = starts[np.searchsorted(present, pairs(part))] + coordinate[forecast.row[part]]
         _scatter(ensembles, places, forecast, part)
     slots = np.full((cases, size), -1, dtype=np.int32)
-    slots[owner, slot] = present % len(members)
-    return ensembles.reshape(cases, size, d), slots, members
+    slots[owner, slot] = first_rows(order)[member]
+    return ensembles.reshape(cases, size, d), slots
 
 
 def _scatter(out: np.ndarray, places: np.ndarray, source: Field, part: slice) -> None:
@@ -300,23 +286,11 @@ def _scatter(out: np.ndarray, places: np.ndarray, source: Field, part: slice) ->
     for clash in np.flatnonzero(other != values):
         if abs(other[clash] - values[clash]) > 1e-12 * abs(values[clash]):
             at = part.start + given[clash]
-            member = pd.Series(source.members).iloc[np.asarray(source.member)[at]]
+            member = source.members.iloc[source.member[at]]
             where = f"{describe(source.keys, source.row[at])}, member {spelling(member)}"
-            raise ValueError(
-                f"{where.lstrip(', ')} has two different values, {values[clash]:g} and "
-                f"{other[clash]:g}; remove one, or pick among them with `select`"
-            )
+            raise two_values(where.lstrip(", "), values[clash], other[clash])
 
 
 def _sorted_distinct(arrays: list[np.ndarray]) -> np.ndarray:
     values = np.sort(np.concatenate(arrays))  # Several times faster than np.unique, which hashes.
     return values[np.append(True, values[1:] != values[:-1])]
-
-
-def _check_dense(cases: int, members: int, d: int, values: int) -> None:
-    check_shape(cases, members, d)
-    if cases * members * d > max(_SMALL, _MOST_CELLS_PER_VALUE * values):
-        raise ValueError(
-            f"{values:,} values would leave {cases:,} cases x {members:,} members x {d:,} "
-            "coordinates almost empty; check `member` and `joint`"
-        )

@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cp4gen.core.cases import Cases, checked_cases
-from cp4gen.core.schema import CASE, Schema
+from cp4gen.core.schema import CASE
 from cp4gen.core.text import listed
-from cp4gen.reading.alignment import Matched, confidence_for, observations_for
-from cp4gen.reading.array_cases import join_cases, matched_observations, select_cases, with_roles
+from cp4gen.reading.alignment import SEEN, confidence_for, with_observations
+from cp4gen.reading.array_cases import read_array_cases
 from cp4gen.reading.assembly import assemble
-from cp4gen.reading.formats.arrays import read_arrays
-from cp4gen.reading.formats.kinds import format_of, naming
+from cp4gen.reading.formats.kinds import format_of, naming, title
 from cp4gen.reading.labels import describe, spelling
-from cp4gen.reading.names import Request, find_name, resolve
+from cp4gen.reading.names import find_name, resolve
 from cp4gen.reading.reducing import reduced
-from cp4gen.reading.sources import (
-    forecasts_and_truths,
-    label_names,
-    read_forecasts,
-    read_observations,
-    title,
-)
+from cp4gen.reading.request import Request
+from cp4gen.reading.sources import forecasts_and_truths, read_forecasts, read_observations
 
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _PERIODS = ("season", "month", "year")
-# The observations' own times travel with the cases under this name, which no column can have.
-_SEEN = ""
 
 
 def read_ensembles(
@@ -85,98 +76,49 @@ def read_ensembles(
     ([[[1.0], [2.0]]], [[1.5]], 1)
     """
     options = {"member": member, "joint": joint, "variable": variable, "select": select}
-    request = Request.of(**options, group=group, observed=observed, roles=roles)
-    reading = read_request(
-        sources, observations, request, need_observations, partial and not reduce
-    )
-    if need_observations and reading.cases.observations is None:
-        unused = reading.cases.schema and reading.cases.schema.unused
-        raise ValueError(
-            f"{reading.title}: found no observations; give their file as `observations`, or name "
-            "them with `observed`" + (f": the choices are {listed(unused)}" if unused else "")
-        )
-    return reading.cases if reduce is None else reduced(reading.cases, reduce)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Cases, how messages name their sources, and the observations' own times (cases, d)."""
-
-    cases: Cases
-    title: str
-    observed_times: np.ndarray | None
+    request = Request.of(**options, group=group, observed=observed, roles=roles, reduce=reduce)
+    cases = read_request(sources, observations, request, need_observations, partial)
+    cases.value_labels.pop(SEEN, None)
+    return cases
 
 
 def read_request(
-    sources: Any, observations: Any, request: Request, observe: bool, partial: bool = False
-) -> Reading:
-    """Read as `read_ensembles` does, with such observations as there are."""
+    sources: Any, observations: Any, request: Request, observe: bool | None, partial: bool = False
+) -> Cases:
+    """Read as `read_ensembles` does; with `observe=None`, such observations as there are."""
     forecasts, truths = forecasts_and_truths(sources, observations)
+    truths = [] if observe is False else truths
     arrays = all(format_of(source) == "arrays" for source in forecasts)
-    read = _read_arrays if arrays else _read_labelled
-    cases = read(forecasts, truths if observe else [], request, observe)
-    with naming(title(forecasts)):
+    read = read_array_cases if arrays else _read_labelled
+    cases = read(forecasts, truths, request, observe is not False and not truths)
+    partial = partial and not request.reduce
+    with naming(*forecasts):
         cases = _usable(cases, partial)
         if request.group is not None:
             cases = replace(cases, groups=groups_by(cases, request.group))
-        labels = dict(cases.value_labels)
-        times = labels.pop(_SEEN, None)
-        cases = checked_cases(replace(cases, value_labels=labels), partial=partial)
-    return Reading(cases, title(forecasts), times)
+        if observe and cases.observations is None:
+            unused = cases.schema and cases.schema.unused
+            raise ValueError(
+                "found no observations; give their file as `observations`, or name them with "
+                "`observed`" + (f": the choices are {listed(unused)}" if unused else "")
+            )
+        cases = checked_cases(cases, partial=partial)
+    return cases if request.reduce is None else reduced(cases, request.reduce)
 
 
-def _read_arrays(paths: list[Path], truths: list[Any], request: Request, observe: bool) -> Cases:
-    parts = []
-    for path in paths:
-        with naming(path):
-            parts.append(read_arrays(path, request, observe and not truths))
-    with naming(title(paths)):
-        if request.joint is not None:
-            raise ValueError("`joint` is for labelled files; here the last axis is the coordinates")
-        cases = join_cases(parts)
+def _read_labelled(sources: list[Any], truths: list[Any], request: Request, beside: bool) -> Cases:
+    forecast, observed, confidence = read_forecasts(sources, request, beside)
+    with naming(*sources):
+        grid = assemble(forecast, request)
+        weights = confidence_for(grid, confidence) if confidence else None
     if truths:
-        with naming(title(truths)):
-            cases = _observed(cases, *matched_observations(cases, truths, request), truths)
-    with naming(title(paths)):
-        return select_cases(with_roles(cases, request), request)
-
-
-def _read_labelled(sources: list[Any], truths: list[Any], request: Request, observe: bool) -> Cases:
-    contents = read_forecasts(sources, request, observe and not truths)
-    with naming(title(sources)):
-        grid = assemble(contents.forecast, request)
-        cases = grid.cases()
-        if contents.confidence is not None:
-            cases = replace(cases, confidence=confidence_for(grid, contents.confidence))
-    observed = read_observations(truths, grid.forecast, request) if truths else contents.observed
-    with naming(title(sources)):
-        labels = label_names(grid.forecast, observed if truths else None)
-        resolve(contents.unselected, labels, "select")
-    if observed is None or not observe:
-        return cases
-    with naming(title(truths or sources)):
-        return _observed(cases, observations_for(grid, observed), observed.schema, truths)
-
-
-def _observed(cases: Cases, matched: Matched, theirs: Schema, truths: list[Any]) -> Cases:
-    """The cases with their observations, and with a record of where those came from."""
-    schema = cases.schema or Schema()
-    unused = {n: why for n, why in schema.unused.items() if truths or n not in theirs.observed}
-    if truths:
-        unused = {f"{name} (observations)": why for name, why in theirs.unused.items()} | unused
-    notes = (
-        [f"Observations in {title(truths)} were matched by {', '.join(matched.labels)}."]
-        if truths
-        else []
-    )
-    times = {} if matched.times is None else {_SEEN: matched.times}
-    return replace(
-        cases,
-        observations=matched.values,
-        notes=(*cases.notes, *notes, *matched.notes),
-        schema=replace(schema, observed=theirs.observed, unused=unused),
-        value_labels=cases.value_labels | times,
-    )
+        observed = read_observations(truths, grid.forecast, request)
+    with naming(*(truths or sources)):
+        request.check_offered(map(str, [*forecast.keys, *(observed.keys if observed else ())]))
+        if not observed or not (truths or beside):
+            return replace(grid.cases, confidence=weights)
+        cases = with_observations(grid, observed, title(truths) if truths else "")
+    return replace(cases, confidence=weights)
 
 
 def _usable(cases: Cases, partial: bool) -> Cases:
@@ -234,9 +176,8 @@ def groups_by(cases: Cases, group: str) -> np.ndarray:
         codes, distinct = pd.factorize(column)
         return np.array([spelling(label) for label in distinct])[codes]
     # In a calendar with dates of its own, times are text that starts with the year and the month.
-    months = (
-        (column.astype("U7") if column.dtype.kind == "U" else column).astype("M8[M]").astype(int)
-    )
+    column = column.astype("U7") if column.dtype.kind == "U" else column
+    months = column.astype("M8[M]").astype(int)
     if name == "season":
         return _SEASONS[(months + 1) % 12 // 3]
     return (months % 12 + 1 if name == "month" else months // 12 + 1970).astype(str)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,10 @@ from cp4gen.core.schema import CASE, VARIABLE, Schema
 from cp4gen.core.text import name_key
 from cp4gen.reading.dates import local_times
 from cp4gen.reading.durations import SECONDS, unit_named
-from cp4gen.reading.labels import clean_keys, clean_labels, is_time
-from cp4gen.reading.names import PLACE_ROLES, TIME_ROLES, UNITS, Request, find_name
+from cp4gen.reading.labels import clean_keys, clean_labels, is_time, spelled_as
+from cp4gen.reading.names import PLACE_ROLES, TIME_ROLES, UNITS, find_name
+from cp4gen.reading.request import Request
 
-_VALUES_PER_PART = 1 << 20
 OBSERVATIONS_HINT = "; a file of observations is given as `observations`"
 
 
@@ -42,14 +43,14 @@ class Block(NamedTuple):
     units: str
     row: np.ndarray
     values: np.ndarray
-    member: np.ndarray | None = None
+    member: np.ndarray
 
 
 @dataclass(frozen=True)
 class Field:
     """Flat `values`, of which value i has the labels `keys.iloc[row[i]]`.
 
-    In a forecast it also has the member `members[member[i]]`, which is a level if they are
+    In a forecast it is of the member `members[member[i]]`, which is a level if they are
     `quantiles`. Rows of `keys` may repeat. `roles` has each label's role, with "date" for dates
     that have no other. `numbered` gives the length of each label that is only a position.
     Times in `keys` are UTC, and `local` has, row for row, the clock of those that had a zone.
@@ -62,8 +63,8 @@ class Field:
     lead_units: dict[str, str | None]
     row: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
-    member: np.ndarray | None = None
-    members: pd.Series | None = None
+    member: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    members: pd.Series = field(default_factory=pd.Series)
     quantiles: bool = False
     numbered: dict[str, int] = field(default_factory=dict)
     span: Span | None = None
@@ -73,6 +74,12 @@ class Field:
     def time(self) -> str | None:
         """The label that dates a case: its start, or else the time that it is for."""
         return self.schema.start or self.schema.valid
+
+    @property
+    def joined_on(self) -> list[str]:
+        """The names under which `select` leaves observations alone: the join picks among them."""
+        labels = self.named(*TIME_ROLES, *PLACE_ROLES, "date", "lead")
+        return [*labels, *self.schema.members, "output_type"]
 
     def named(self, *roles: str | None) -> list[str]:
         """The labels with any of these roles."""
@@ -84,70 +91,68 @@ class Field:
         """A label of time as its own zone's clock shows it."""
         return self.local[name] if name in self.local else self.keys[name]
 
-    def parts(self) -> Iterator[slice]:
-        """Runs of values that are short enough to copy."""
-        starts = range(0, len(self.values), _VALUES_PER_PART)
-        return (slice(start, start + _VALUES_PER_PART) for start in starts)
+    def selectable(self, name: str) -> pd.Series:
+        """A label with the unit, if it is the lead, in which `select` may name it."""
+        column = self.keys[name].copy()
+        column.attrs["units"] = self.schema.lead_unit if name == self.schema.lead else None
+        return column
 
     def holding(self, label: str | None, blocks: Sequence[Block]) -> Field:
-        """These labels with values, whose blocks are told apart by the further `label`."""
+        """These labels with values, whose blocks' names become the further `label`."""
+        kinds = list(dict.fromkeys((block.name, block.units) for block in blocks))
         size, keys = len(self.keys), self.keys
-        if label in keys and len(blocks) > 1:
+        if label in keys and len({name for name, _ in kinds}) > 1:
             raise ValueError(f"a label {label!r} and several sets of values; pick with `variable`")
-        added = {} if label is None or label in keys else {label: [block.name for block in blocks]}
-        if any(block.units for block in blocks) and UNITS not in keys:
-            added[UNITS] = [block.units for block in blocks]
-        rows = np.tile(np.arange(size), len(blocks))
-        columns = {name: pd.Series(each).repeat(size).to_numpy() for name, each in added.items()}
-        members = [block.member for block in blocks if block.member is not None]
+        added: dict = {label: [name for name, _ in kinds], UNITS: [units for _, units in kinds]}
+        new = [name for name in added if name and name not in keys]
+        new = [name for name in new if name != UNITS or any(added[UNITS])]
+        rows = np.tile(np.arange(size), len(kinds))
+        columns = {name: pd.Series(added[name]).repeat(size).to_numpy() for name in new}
         return replace(
             self,
             keys=_rows(keys, rows).assign(**columns),
             local=_rows(self.local, rows),
             roles={VARIABLE: "coordinate", **self.roles},
-            row=_joined([block.row + i * size for i, block in enumerate(blocks)]),
+            row=_joined([block.row + kinds.index(block[:2]) * size for block in blocks]),
             values=_joined([block.values for block in blocks]),
-            member=_joined(members) if members else None,
+            member=_joined([block.member for block in blocks]),
         )
 
     def only(self, kept: np.ndarray) -> Field:
         """The field with only the values marked True, and all its labels."""
-        member = None if self.member is None else self.member[kept]
-        return replace(self, row=self.row[kept], values=self.values[kept], member=member)
+        return replace(self, row=self.row[kept], values=self.values[kept], member=self.member[kept])
 
     def without(self, rows: np.ndarray) -> Field:
         """The field less the rows of `keys` marked True, and less their values."""
         if not rows.any():
             return self
-        rest, keys = self.only(~rows[self.row]), _rows(self.keys, np.flatnonzero(~rows))
-        return replace(
-            rest,
-            keys=clean_keys(keys),
-            local=_rows(self.local, np.flatnonzero(~rows)),
-            row=(np.cumsum(~rows) - 1)[rest.row],
-        )
+        rest, keys = self.only(~rows[self.row]), clean_keys(self.keys[~rows])
+        local = _rows(self.local, np.flatnonzero(~rows))
+        return replace(rest, keys=keys, local=local, row=(np.cumsum(~rows) - 1)[rest.row])
 
-    def request_for_observations(self, request: Request) -> Request:
-        """The request less what it selects among these forecasts alone, or the join will select."""
-        ours = [*self.named(*TIME_ROLES, *PLACE_ROLES, "date", "lead"), *self.schema.members]
-        select = {
-            n: x for n, x in request.select.items() if not find_name(n, [*ours, "output_type"])
-        }
-        return replace(request, select=select, joint=None)
+    def with_label(self, name: str, labels: pd.Series, role: str) -> Field:
+        """The field with a new or changed label that is its "start" or its "lead"."""
+        keys, roles = self.keys.assign(**{name: labels}), {**self.roles, name: role}
+        return replace(self, keys=keys, roles=roles).saying(**{role: name})
 
-    def leaving(self, unused: Mapping[str, str]) -> Field:
-        """The field with these further names unused, each for its reason."""
-        return replace(self, schema=replace(self.schema, unused=self.schema.unused | dict(unused)))
+    def saying(self, **entries: Any) -> Field:
+        """The field with these entries in its schema."""
+        return replace(self, schema=replace(self.schema, **entries))
+
+    def noting(self, *notes: str) -> Field:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def leaving(self, names: Iterable[str], reason: str) -> Field:
+        """The field with these further names unused."""
+        return self.saying(unused=self.schema.unused | dict.fromkeys(names, reason))
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What sources of forecasts hold. `unselected` are the names in `select` that they lack."""
+class Contents(NamedTuple):
+    """What sources of forecasts hold."""
 
     forecast: Field
     observed: Field | None = None
     confidence: Field | None = None
-    unselected: tuple[str, ...] = ()
 
 
 def _rows(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -161,30 +166,28 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
 def labelled_field(
     labels: pd.DataFrame,
     request: Request,
-    schema: Schema | None = None,
-    declared: Mapping[str, str | None] | None = None,
-    units: Mapping[str, str | None] | None = None,
+    schema: Schema,
+    declared: Mapping = {},
+    units: Mapping = {},
 ) -> Field:
-    """A field with no values yet: its labels in their standard types, each with its role."""
-    labels, schema = labels.reset_index(drop=True), schema or Schema()
-    keys, roles, local, lead_units, unused = {}, {}, {}, {}, {}
-    for name in map(str, labels):
-        role = request.role(name, (declared or {}).get(name))
-        if role == "unused":
-            unused[name] = "as asked"
-            continue
-        is_text = name in (VARIABLE, UNITS)
-        keys[name] = column = labels[name] if is_text else clean_labels(labels[name], role)
+    """A field with no values yet: its labels in their standard types, each with its role.
+
+    `declared` and `units` are the roles and the units that the source gives its labels.
+    """
+    labels = labels.reset_index(drop=True)
+    roles = {name: request.role(name, declared.get(name)) for name in map(str, labels)}
+    unused = [name for name in roles if roles[name] == "unused"]
+    keys, local, lead_units = labels.drop(columns=unused), pd.DataFrame(index=labels.index), {}
+    for name in keys.columns.drop([VARIABLE, UNITS], errors="ignore"):
+        keys[name] = column = clean_labels(labels[name], role := roles[name])
         if is_time(column):
-            role = role if role in (*TIME_ROLES, "label") else "date"
+            roles[name] = role if role in (*TIME_ROLES, "label") else "date"
             if (clock := local_times(labels[name])) is not None:
                 local[name] = clock
         elif role == "lead" or (column.dtype.kind == "m" and role != "label"):
-            words = name_key(f"{request.given_role(name)} {(units or {}).get(name)} {name}").split()
-            role, lead_units[name] = "lead", next(filter(None, map(_lead_unit, words)), None)
-        roles[name] = role
-    keys_, local_ = (pd.DataFrame(columns, index=labels.index) for columns in (keys, local))
-    return Field(schema, keys_, roles, local_, lead_units).leaving(unused)
+            words = name_key(f"{request.given_role(name)} {units.get(name)} {name}").split()
+            roles[name], lead_units[name] = "lead", next(filter(None, map(_lead_unit, words)), None)
+    return Field(schema, keys, roles, local, lead_units).leaving(unused, "as asked")
 
 
 def _lead_unit(word: str) -> str | None:
@@ -193,49 +196,39 @@ def _lead_unit(word: str) -> str | None:
 
 def concatenate(fields: Sequence[Field]) -> Field:
     """Several sources as one. Labels that some of them lack, and none needs, are left out."""
-    if len(fields) == 1:
-        return fields[0]
-    check_values(sum(len(part.values) for part in fields), "the input")
     first = fields[0]
+    if len(fields) == 1:
+        return first
+    check_values(sum(len(part.values) for part in fields), "the input")
     names = [str(n) for n in first.keys if all(find_name(n, p.keys) for p in fields) and n != UNITS]
     _check_alike(fields, names)
-    mixed = {
-        lead
-        for lead in first.lead_units
-        if lead in names and len({_lead_kind(p, find_name(lead, p.keys)) for p in fields}) > 1
-    }
-    tables = [_under(names, part, mixed) for part in fields]
+    tables = [spelled_as(p.keys, names + [UNITS] * (UNITS in p.keys)) for p in fields]
+    for lead in first.lead_units.keys() & names:
+        _make_comparable(tables, lead, [p.lead_units.get(find_name(lead, p.keys)) for p in fields])
     numbered = dict(first.numbered)
     if all(CASE in part.numbered and _layout(part) == _layout(first) for part in fields):
-        sizes = [part.numbered[CASE] for part in fields]
-        tables = [t.assign(case=t[CASE] + n) for t, n in zip(tables, _starts(sizes), strict=True)]
-        numbered[CASE] = sum(sizes)
-    keys = pd.concat(tables, ignore_index=True)
-    zoned = {find_name(name, names) for part in fields for name in part.local} - {None}
-    clocks = [pd.DataFrame({n: p.clock(find_name(n, p.keys)) for n in zoned}) for p in fields]
-    lost = {
-        str(n): "only in some sources" for p in fields for n in p.keys if not find_name(n, keys)
-    }
-    merged = {
-        name: {k: v for part in fields[::-1] for k, v in getattr(part.schema, name).items()}
-        for name in ("unused", "dimensions", "attributes")
-    }
+        *starts, numbered[CASE] = accumulate((part.numbered[CASE] for part in fields), initial=0)
+        tables = [
+            table.assign(case=table[CASE] + n) for table, n in zip(tables, starts, strict=True)
+        ]
+    keys = clean_keys(pd.concat(tables))
+    local = pd.concat([spelled_as(part.local, names) for part in fields], ignore_index=True)
     joined = replace(
         first,
-        schema=replace(first.schema, **merged),  # type: ignore[arg-type]
-        keys=clean_keys(keys),
-        local=pd.concat(clocks, ignore_index=True).reindex(keys.index),
-        row=_shifted([part.row for part in fields], [len(table) for table in tables]),
+        keys=keys,
+        local=local.fillna(keys[local.columns]),
+        row=_shifted([part.row for part in fields], tables),
         values=np.concatenate([part.values for part in fields]),
+        member=_shifted([part.member for part in fields], [part.members for part in fields]),
+        members=pd.concat([part.members for part in fields], ignore_index=True),
         numbered=numbered,
         notes=tuple(dict.fromkeys(note for part in fields for note in part.notes)),
-    ).leaving(lost)
-    codes = [part.member for part in fields if part.member is not None]
-    members = [part.members for part in fields if part.members is not None]
-    if not members:
-        return joined
-    member = _shifted(codes, [len(labels) for labels in members])
-    return replace(joined, member=member, members=pd.concat(members, ignore_index=True))
+    )
+    for name in ("unused", "dimensions", "attributes"):
+        each = [getattr(part.schema, name) for part in fields[::-1]]
+        joined = joined.saying(**{name: {key: x for entries in each for key, x in entries.items()}})
+    lost = [str(name) for part in fields for name in part.keys if not find_name(name, keys)]
+    return joined.leaving(lost, "only in some sources")
 
 
 def _check_alike(fields: Sequence[Field], shared: list[str]) -> None:
@@ -253,28 +246,21 @@ def _check_alike(fields: Sequence[Field], shared: list[str]) -> None:
             raise ValueError(f"the sources have different {what}; read them one kind at a time")
 
 
-def _lead_kind(part: Field, lead: str) -> str | None:
-    return "durations" if part.keys[lead].dtype.kind == "m" else part.lead_units.get(lead)
-
-
-def _under(names: list[str], part: Field, mixed: set[str]) -> pd.DataFrame:
-    """A source's labels under these spellings, with its `mixed` leads as durations."""
-    table = pd.DataFrame({n: part.keys[find_name(n, part.keys)] for n in names}, part.keys.index)
-    for lead in mixed:
-        if (unit := _lead_kind(part, find_name(lead, part.keys))) in SECONDS:
-            table[lead] = pd.to_timedelta((table[lead] * SECONDS[str(unit)]).round(), unit="s")
-        elif unit != "durations":
+def _make_comparable(tables: list[pd.DataFrame], lead: str, units: list[str | None]) -> None:
+    """Leads that the tables give in different units become durations."""
+    kinds = ["m" if t[lead].dtype.kind == "m" else u for t, u in zip(tables, units, strict=True)]
+    for table, unit in zip(tables, kinds, strict=True) if len(set(kinds)) > 1 else ():
+        if unit in SECONDS:
+            table[lead] = pd.to_timedelta((table[lead] * SECONDS[unit]).round(), unit="s")
+        elif unit != "m":
             raise ValueError(f"the sources give {lead!r} in units that cannot be compared")
-    return table.assign(**{UNITS: part.keys[UNITS]}) if UNITS in part.keys else table
 
 
 def _layout(part: Field) -> tuple[set[object], ...]:
-    return set(part.keys.get(VARIABLE, ())), set(() if part.members is None else part.members)
+    return set(part.keys.get(VARIABLE, ())), set(part.members)
 
 
-def _starts(sizes: Sequence[int]) -> list[int]:
-    return np.cumsum([0, *sizes[:-1]]).tolist()
-
-
-def _shifted(codes: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
-    return np.concatenate([part + n for part, n in zip(codes, _starts(sizes), strict=True)])
+def _shifted(codes: list[np.ndarray], labels: Sequence[Sized]) -> np.ndarray:
+    """Positions in several lists of labels, as positions in all of them."""
+    starts = accumulate(map(len, labels), initial=0)
+    return np.concatenate([part + start for part, start in zip(codes, starts, strict=False)])

@@ -24,27 +24,25 @@ def as_cases(
     ensembles, observations, groups, confidence = map(
         with_pandas_frame, (ensembles, observations, groups, confidence)
     )
-    if is_labelled(ensembles):
+    if _has_no_names(ensembles):
+        dims = ensembles.dims
+        member_axis = dims.index(member_axis) if member_axis in dims else member_axis
+    elif is_labelled(ensembles):
         from cp4gen.reading.labelled import label_cases
 
-        return label_cases(
-            ensembles,
-            observations,
-            member=member_axis,
-            groups=groups,
-            confidence=confidence,
-            partial=partial,
-        )
-    if isinstance(ensembles, Cases) and observations is not None:
+        observations = np.asarray(observations) if _has_no_names(observations) else observations
+        matched = label_cases(ensembles, observations, member_axis, groups, confidence)
+        ensembles, observations, groups, confidence = matched
+    elif isinstance(ensembles, Cases) and observations is not None:
         observations = as_points(observations, ensembles.labels, ensembles.coordinates)
-    return checked_cases(
-        ensembles,
-        observations,
-        member_axis=member_axis,
-        groups=groups,
-        confidence=confidence,
-        partial=partial,
-    )
+    given = {"member_axis": member_axis, "groups": groups, "confidence": confidence}
+    return checked_cases(ensembles, observations, **given, partial=partial)
+
+
+def _has_no_names(data: Any) -> bool:
+    """Whether an xarray array is no more than a plain one."""
+    bare = hasattr(data, "ndim") and hasattr(data, "coords") and not data.coords
+    return bare and all(str(dim).startswith("dim_") for dim in data.dims)
 
 
 def as_points(

@@ -11,18 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from cp4gen.core.schema import Schema
 from cp4gen.reading.formats import cf
-from cp4gen.reading.formats.grids import (
-    dataset_choices,
-    dataset_roles,
-    forecast_schema,
-    labels_field,
-    select_in,
-)
+from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, labels_field, select_in
 from cp4gen.reading.formats.kinds import GRIDS, format_of, naming
 from cp4gen.reading.formats.stores import open_store
-from cp4gen.reading.labels import check_selected
-from cp4gen.reading.names import PLACE_ROLES, Request, resolve
-from cp4gen.reading.sources import title
+from cp4gen.reading.names import PLACE_ROLES
+from cp4gen.reading.request import Request
 from cp4gen.reading.times import with_time_roles
 
 if TYPE_CHECKING:
@@ -57,7 +50,7 @@ def open_gridded(
     source = Path(source).expanduser() if isinstance(source, str | PathLike) else source
     request = Request.of(**options)
     with ExitStack() as opened:
-        with naming(title([source])):
+        with naming(source):
             if format_of(source) not in GRIDS:
                 raise ValueError("this is not NetCDF, GRIB or Zarr")
             store = opened.enter_context(open_store(source, chunks))
@@ -67,20 +60,13 @@ def open_gridded(
 
 
 def _described(dataset: xr.Dataset, request: Request) -> tuple[xr.Dataset, Schema]:
-    roles = dataset_roles(dataset, request)
-    for name, wanted in request.select.items():
-        resolve([name], roles, "select")
-        if (labels := dataset_choices(dataset, name)) is not None:
-            check_selected(labels, wanted)
-    schema, dataset = forecast_schema(dataset, request), select_in(dataset, request)
+    roles, schema = dataset_roles(dataset, request), forecast_schema(dataset, request)
+    dataset = select_in(dataset, request)
+    request.check_offered(roles)
     array = dataset[schema.variables[0]]
-    places = [
-        name
-        for name in roles
-        if roles[name] in PLACE_ROLES and name in (*array.dims, *array.coords)
-    ]
-    # One place shows the roles of the times as well as a million do.
+    # One place shows the roles of the labels as well as a million do.
+    places = [name for name in (*array.dims, *array.coords) if roles[str(name)] in PLACE_ROLES]
     corner = {dim: slice(1) for name in places for dim in array[name].dims}
     source = with_time_roles(labels_field(dataset, array.isel(corner), schema, request), True)
     lazy = {n: cf.without_invalid(dataset[n]) for n in schema.variables if dataset[n].chunks}
-    return dataset.assign(lazy), replace(source.schema, places=tuple(sorted(places)))
+    return dataset.assign(lazy), replace(source.schema, places=tuple(sorted({*map(str, places)})))

@@ -1,22 +1,22 @@
-"""Labels of cases, members and coordinates: when two are the same, and in which order they go."""
+"""Labels of cases, members and coordinates: their types and spellings."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cp4gen.core.schema import VALUE, VARIABLE
-from cp4gen.core.text import folded, listed
+from cp4gen.core.text import folded
 from cp4gen.reading.cells import tidy
 from cp4gen.reading.dates import looks_like_dates, numbers_are_dates, parse_dates
 from cp4gen.reading.durations import SECONDS, as_duration
-from cp4gen.reading.names import TIME_ROLES, UNITS, role_of
+from cp4gen.reading.names import TIME_ROLES, UNITS, find_name, role_of
 
-_NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
+NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
 _DURATION = re.compile(r"PT?\d\w+|-?\d+ ?(?:d|days?|h|hours?|min)(?: \+?[\d:]+)?", re.IGNORECASE)
 # Every date of these calendars is a real date too.
 _REAL_DATES = ("standard", "proleptic_gregorian", "noleap")
@@ -70,13 +70,13 @@ def _clean_text(distinct: pd.Series, role: str | None) -> pd.Series:
     if looks_like_dates(column):
         return parse_dates(column).dt.as_unit("us")
     if role == "lead" and all(map(_DURATION.fullmatch, texts)):
-        return pd.to_timedelta(column.map(_duration))
+        return pd.to_timedelta(column.map(as_timedelta))
     # Of the spellings of one label, such as 5 and "05", the fullest stands for all.
     fullest = {label_key(text): text for text in sorted(texts, key=lambda text: (len(text), text))}
     return pd.Series([fullest[label_key(text)] for text in texts], name=column.name, dtype=object)
 
 
-def _duration(label: Any) -> pd.Timedelta:
+def as_timedelta(label: Any) -> pd.Timedelta:
     has_clock = isinstance(label, str) and ":" in label
     return pd.Timedelta(label if has_clock else as_duration(label))
 
@@ -111,107 +111,9 @@ def label_key(label: Any) -> str:
     ({'5'}, 'us')
     """
     text = spelling(label)
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return str(int(text)) if "." not in text else f"{float(text):.15g}"
     return folded(text)
-
-
-def _numbers_first(text: str) -> tuple[Any, ...]:
-    return (0, float(text), text) if _NUMBER.fullmatch(text) else (1, text)
-
-
-def _natural(text: str) -> tuple[Any, ...]:
-    """Numbers by size and before text, in which "h2" comes before "h10"."""
-    if _NUMBER.fullmatch(text):
-        return _numbers_first(text)
-    return (1, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)], text)
-
-
-def ranks(column: pd.Series, *, exact: bool = False) -> np.ndarray:
-    """Number the labels 0, 1, ... in their natural order, with -1 for a missing one.
-
-    Labels that differ only in letter case or leading zeros are the same. With `exact`, as for
-    members, they are not, and text goes in plain alphabetical order.
-    """
-    if column.dtype.kind in "biufmM":
-        return pd.factorize(column, sort=True)[0]
-    codes, distinct = pd.factorize(column)
-    keys = list(map(spelling if exact else label_key, distinct.tolist()))
-    ordered = sorted(set(keys), key=_numbers_first if exact else _natural)
-    order = {key: rank for rank, key in enumerate(ordered)}
-    return np.array([*(order[key] for key in keys), -1])[codes]
-
-
-def combine(codes: Iterable[np.ndarray], length: int) -> np.ndarray:
-    """Number the combinations of several codes 0, 1, ..., sorted by the first code first."""
-    combined = np.zeros(length, dtype=np.int64)
-    for code in codes:
-        combined = pd.factorize(combined * (code.max(initial=0) + 2) + code + 1, sort=True)[0]
-    return combined
-
-
-def row_codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """Number the rows so that those with equal labels in these columns get equal numbers."""
-    return combine((ranks(table[name]) for name in names), len(table))
-
-
-def count(codes: np.ndarray) -> int:
-    """How many different codes there are, when they are 0, 1, ..."""
-    return int(codes.max(initial=-1)) + 1
-
-
-def first_rows(codes: np.ndarray) -> np.ndarray:
-    """Where each of the codes 0, 1, ... first occurs."""
-    first = np.zeros(count(codes), dtype=np.int64)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return first
-
-
-def constant_within(codes: np.ndarray, groups: np.ndarray) -> bool:
-    """Whether `codes` is constant within each of the groups 0, 1, ..."""
-    return bool((codes == codes[first_rows(groups)][groups]).all())
-
-
-def wanted_positions(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
-    """For each label, its position among the `wanted` ones (which may be text), or -1.
-
-    Leads are asked for by number or as "24h"; `column.attrs` may hold their unit.
-    """
-    column, unit = _selectable(column)
-    asked = pd.Series(list(wanted), name=column.name, dtype=object)
-    if column.dtype.kind == "M":
-        asked = parse_dates(asked)
-    elif unit:
-        step = pd.Timedelta(seconds=SECONDS[unit])
-        asked = asked.map(lambda x: x if _NUMBER.fullmatch(str(x)) else _duration(x) / step)
-    positions = {label_key(label): position for position, label in enumerate(asked)}
-    codes, distinct = pd.factorize(column)
-    return np.array([*(positions.get(label_key(label), -1) for label in distinct), -1])[codes]
-
-
-def _selectable(column: pd.Series) -> tuple[pd.Series, str | None]:
-    """Labels in the form that `select` names them in, and their unit if they are leads."""
-    unit, column = column.attrs.get("units"), clean_labels(column)
-    if column.dtype.kind == "m":
-        return duration_numbers(column)
-    return column, unit if unit in SECONDS else None
-
-
-def select_rows(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
-    """Which rows `select` keeps."""
-    return wanted_positions(column, wanted) >= 0
-
-
-def check_selected(column: pd.Series, wanted: Sequence[Any]) -> None:
-    """Refuse a selection with a label that the column lacks."""
-    absent = [label for label in wanted if not select_rows(column.drop_duplicates(), [label]).any()]
-    if absent:
-        labels, unit = _selectable(column)
-        choices = listed(map(spelling, labels.dropna().drop_duplicates().sort_values()))
-        raise ValueError(
-            f"`select`: {column.name!r} has no label {listed(absent)}; it has {choices}"
-            + f" (in {unit})" * bool(unit)
-        )
 
 
 def duration_numbers(durations: pd.Series) -> tuple[pd.Series, str]:
@@ -237,7 +139,7 @@ def name_coordinates(labels: pd.DataFrame) -> list[str]:
 
     def part(name: str, label: Any) -> str:
         text = spelling(label)
-        word = isinstance(label, str) and not _NUMBER.fullmatch(text)
+        word = isinstance(label, str) and not NUMBER.fullmatch(text)
         return text if word or name == VARIABLE else f"{'_'.join(name.split())}={text}"
 
     columns = [[part(str(name), label) for label in labels[name]] for name in labels]
@@ -257,3 +159,15 @@ def label_arrays(labels: pd.DataFrame) -> dict[str, np.ndarray]:
             array = np.array([*map(spelling, distinct), ""])[codes]
         arrays[str(name)] = array
     return arrays
+
+
+def two_values(where: str, one: float, other: float) -> ValueError:
+    """The refusal of values that have the same labels."""
+    advice = "remove one, or pick among them with `select`"
+    return ValueError(f"{where} has two different values, {one:g} and {other:g}; {advice}")
+
+
+def spelled_as(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The columns that a table has of these, under these spellings."""
+    found = {name: find_name(name, table) for name in names}
+    return pd.DataFrame({name: table[own] for name, own in found.items() if own}, table.index)

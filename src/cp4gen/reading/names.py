@@ -1,15 +1,13 @@
-"""The usual names of members, times, leads and observations, and what a user asks a reader for."""
+"""The usual names of members, times, leads and observations."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from cp4gen.core.text import listed, name_key
-from cp4gen.reading.durations import unit_named
 
 # The label that holds the units of each value until they are made one.
 UNITS = "(units)"
@@ -43,7 +41,6 @@ _ROLES = {
     "confidence": r"confidence",
     "weight": r"(?:member |sample |log )?weights?",
 }
-_GIVEN_ROLES = ("start", "lead", "valid", "place", "label", "unused")
 _OBSERVED = frozenset(
     {"obs", "observed", "observation", "observations", "truth", "true", "actual", "oracle"}
 )
@@ -107,55 +104,6 @@ def resolve(wanted: Iterable[object], names: Iterable[Any], option: str) -> list
             raise ValueError(f"`{option}` {name!r} is not there; the choices are {listed(names)}")
         found.append(find_name(name, names))
     return list(dict.fromkeys(found))
-
-
-@dataclass(frozen=True)
-class Request:
-    """The options of `read_ensembles`. An empty tuple, or None for `joint`, leaves it open."""
-
-    member: tuple[Any, ...] = ()
-    joint: tuple[str, ...] | None = None
-    variable: tuple[str, ...] = ()
-    select: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    group: str | None = None
-    observed: tuple[str, ...] = ()
-    roles: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, *, joint: Any = None, select: Any = None, roles: Any = None, **rest: Any
-    ) -> Request:
-        """Take the options in any form that a user may give them."""
-        for name, role in (roles or {}).items():
-            kind, _, unit = str(role).partition("_")
-            if kind not in _GIVEN_ROLES or (unit and not (kind == "lead" and unit_named(unit))):
-                raise ValueError(
-                    f"`roles` gives {name!r} the role {role!r}; the choices are "
-                    f"{listed(_GIVEN_ROLES)}, and 'lead_days' or the like for a lead with its unit"
-                )
-        joined = None if joint is None else as_tuple(joint)
-        return cls(
-            joint=() if joined and name_key(joined[0]) == "none" else joined,
-            select={name: as_tuple(labels) for name, labels in (select or {}).items()},
-            roles=dict(roles or {}),
-            group=rest.pop("group", None),
-            **{name: as_tuple(value) for name, value in rest.items()},
-        )
-
-    @property
-    def has_one_member(self) -> bool:
-        return [name_key(name) for name in self.member] == ["none"]
-
-    def labels(self) -> list[str]:
-        """The names that the user has called labels."""
-        return [*(self.joint or ()), *self.select, *filter(None, [self.group]), *self.roles]
-
-    def given_role(self, name: object) -> str:
-        return self.roles.get(find_name(name, self.roles), "") if self.roles else ""
-
-    def role(self, name: object, declared: str | None = None) -> str | None:
-        """A name's role: as the user gave it, or else as declared, or else its usual one."""
-        return self.given_role(name).partition("_")[0] or declared or role_of(name)
 
 
 def as_tuple(option: Any) -> tuple[Any, ...]:

@@ -13,7 +13,8 @@ from cp4gen.core.schema import CASE, VARIABLE
 from cp4gen.core.text import listed
 from cp4gen.reading.alignment import join
 from cp4gen.reading.cells import as_numbers
-from cp4gen.reading.labels import clean_keys, describe, label_key, name_coordinates, row_codes
+from cp4gen.reading.codes import row_codes
+from cp4gen.reading.labels import clean_keys, describe, label_key, name_coordinates
 from cp4gen.reading.names import TIME_ROLES, find_name, quantity, role_of
 
 

@@ -12,10 +12,12 @@ import pandas as pd
 from cp4gen.core.schema import VALUE, VARIABLE
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.cells import as_numbers
-from cp4gen.reading.fields import Contents, Field
-from cp4gen.reading.labels import clean_labels, count, first_rows, row_codes
+from cp4gen.reading.codes import count, first_rows, row_codes
+from cp4gen.reading.fields import Field
+from cp4gen.reading.labels import clean_labels
 from cp4gen.reading.missing import fill_values
-from cp4gen.reading.names import CONTROL, PLACE_ROLES, UNITS, Request, find_name, is_truth
+from cp4gen.reading.names import CONTROL, UNITS, find_name, is_truth
+from cp4gen.reading.request import Request
 from cp4gen.reading.times import with_monthly_steps, with_start_and_lead, with_time_roles
 from cp4gen.reading.units import conversion, declared_units
 
@@ -28,22 +30,23 @@ _RUN = re.compile(rf"(?:.* )?(?:{CONTROL}|hres|det|deterministic|operational|mai
 UNITS_HINT = '; `roles={"units": "unused"}` takes the numbers as they are'
 
 
-def settled_forecasts(contents: Contents, request: Request) -> Contents:
-    """Forecasts with true members alone, one unit for each variable, and their start and lead."""
-    forecast, observed = _true_members(contents.forecast, request)
-    forecast = _in_one_unit(_without_fill_values(forecast, request))
-    forecast = with_time_roles(forecast, is_forecast=True)
+def settled_forecasts(forecast: Field, request: Request) -> tuple[Field, Field | None]:
+    """Forecasts with true members alone, one unit for each variable, and their start and lead.
+
+    With them come the observations, if those were given as a member.
+    """
+    forecast, observed = _true_members(forecast, request)
+    forecast = with_time_roles(_in_one_unit(_without_fill_values(forecast, request)), True)
     if not find_name("step", request.select):
         forecast = with_monthly_steps(forecast)
     forecast = with_start_and_lead(forecast)
-    places = tuple(forecast.named(*PLACE_ROLES))
-    forecast = replace(forecast, schema=replace(forecast.schema, places=places))
-    observed = observed or contents.observed
-    return replace(
-        contents,
-        forecast=forecast,
-        observed=observed and settled_observations(observed, request, is_beside=True),
+    # No source has the labels that were worked out from others, so they are selected only now.
+    rest = request.unselecting(request.offered)
+    kept = rest.kept(
+        forecast.keys.columns.drop([VARIABLE, UNITS], errors="ignore"), forecast.selectable
     )
+    request.check_offered()
+    return forecast.without(~np.all([*kept.values()], axis=0)), observed
 
 
 def settled_observations(observed: Field, request: Request, is_beside: bool = False) -> Field:
@@ -54,31 +57,23 @@ def settled_observations(observed: Field, request: Request, is_beside: bool = Fa
 
 def _true_members(forecast: Field, request: Request) -> tuple[Field, Field | None]:
     """A member called "obs" is the observation, and one called "mean" or "sd" is no member."""
-    members, member = pd.Series(forecast.members), np.asarray(forecast.member)
+    members, names = forecast.members, forecast.schema.members
     if forecast.quantiles:
-        levels = as_numbers(members.rename(forecast.schema.members[0]))
+        levels = as_numbers(members.rename(names[0]))
         levels = levels / 100 if levels.max(initial=0) > 1 else levels
         return replace(forecast, members=clean_labels(pd.Series(levels)).astype(float)), None
     if members.dtype.kind in "biufmM":
         return forecast, None
     texts = list(map(str, members))
     seen = [text for text in set(texts) if is_truth(text) or find_name(text, request.observed)]
-    asked = len(request.member) > 1 or any(
-        find_name(n, request.select) for n in forecast.schema.members
-    )
+    asked = len(request.member) > 1 or any(find_name(name, request.select) for name in names)
     others = [] if asked else [text for text in _summaries(set(texts)) if text not in seen]
     if not seen + others:
         return forecast, None
-    observed = None
-    if seen:
-        observed = forecast.only(np.isin(texts, seen)[member])
-        observed = replace(
-            observed, schema=replace(forecast.schema, observed=tuple(seen), unused={})
-        )
-    forecast = forecast.only(~np.isin(texts, seen + others)[member])
-    return forecast.leaving(
-        dict.fromkeys(others, "a summary, or not named like a member")
-    ), observed
+    observed = forecast.only(np.isin(texts, seen)[forecast.member])
+    forecast = forecast.only(~np.isin(texts, seen + others)[forecast.member])
+    forecast = forecast.leaving(others, "a summary, or not named like a member")
+    return forecast, observed.saying(observed=tuple(seen), unused={}) if seen else None
 
 
 def _summaries(labels: set[str]) -> list[str]:
@@ -130,7 +125,7 @@ def _in_one_unit(forecast: Field) -> Field:
     if notes:
         values = values * scale[forecast.row] + offset[forecast.row]
     keys = keys.assign(**{UNITS: wanted})
-    return replace(forecast, keys=keys, values=values, notes=(*forecast.notes, *notes))
+    return replace(forecast, keys=keys, values=values).noting(*notes)
 
 
 def first_units(units: pd.Series, quantities: np.ndarray) -> pd.Series:

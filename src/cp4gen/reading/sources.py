@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from cp4gen.core.checks import is_labelled, with_pandas_frame
-from cp4gen.core.schema import VARIABLE
 from cp4gen.reading.fields import Contents, Field, concatenate
 from cp4gen.reading.formats.batches import read_tables
-from cp4gen.reading.formats.columns import table_choices, table_contents, table_observations
-from cp4gen.reading.formats.grids import dataset_choices, dataset_contents, dataset_observations
+from cp4gen.reading.formats.columns import table_contents, table_observations
+from cp4gen.reading.formats.grids import dataset_observations, store_contents
 from cp4gen.reading.formats.hubverse import MODEL_OUTPUT, TARGET_DATA, TRUTHS, table_path
 from cp4gen.reading.formats.kinds import GRIDS, SUFFIXES, format_of, is_zarr, naming
 from cp4gen.reading.formats.stores import open_store
-from cp4gen.reading.labels import check_selected, select_rows
-from cp4gen.reading.names import UNITS, Request, find_name
+from cp4gen.reading.request import Request
 from cp4gen.reading.settling import settled_forecasts, settled_observations
 
 _OBSERVED_FILE = re.compile(
     r"(?<![a-z])(?:obs|observed|observations?|truth|oracle)(?![a-z])|^target-|^time-series\b"
 )
-Choices = list[dict[str, pd.Series]]
 
 
 def list_sources(sources: Any) -> list[Any]:
@@ -89,162 +84,91 @@ def _identity(source: Any) -> object:
     return source.resolve() if isinstance(source, Path) else id(source)
 
 
-def _is_hub_truth(source: Any) -> bool:
+def _is_truth(source: Any, of_a_hub: bool = False) -> bool:
     table = table_path(source).absolute() if isinstance(source, Path) else Path()
-    return table.parent.name == TARGET_DATA or table.name.partition(".")[0] in TRUTHS
-
-
-def _is_truth(source: Any) -> bool:
-    table = table_path(source).absolute() if isinstance(source, Path) else Path()
+    if table.parent.name == TARGET_DATA or table.name.partition(".")[0] in TRUTHS:
+        return True
     is_model = table.parent.parent.name == MODEL_OUTPUT  # A model may be called "oracle".
-    return _is_hub_truth(source) or (
-        not is_model and bool(_OBSERVED_FILE.search(table.stem.lower()))
-    )
+    return not (of_a_hub or is_model) and bool(_OBSERVED_FILE.search(table.stem.lower()))
 
 
 def forecasts_and_truths(sources: Any, observations: Any) -> tuple[list[Any], list[Any]]:
     """The sources of forecasts, and those of observations: as named, or else found among them."""
-    forecasts, truths = list_sources(sources), list_sources(observations)
-    if not forecasts:
+    found, truths = list_sources(sources), list_sources(observations)
+    if not found:
         raise ValueError("no forecasts were given")
     # A pattern or a folder of forecasts often takes in the observations' files too.
     given = set(map(_identity, truths))
-    rest = [source for source in forecasts if _identity(source) not in given] or forecasts
-    if truths:
-        return [source for source in rest if not _is_hub_truth(source)] or rest, _one_kind(truths)
-    forecasts = [source for source in rest if not _is_truth(source)] or rest
-    truths = [source for source in rest if _is_truth(source)] if len(forecasts) < len(rest) else []
-    if not truths and isinstance(forecasts[0], Path):
-        hubs = [p.parent for p in forecasts[0].absolute().parents if p.name == MODEL_OUTPUT]
-        truths = (
-            _in_folder(hubs[0] / TARGET_DATA) if hubs and (hubs[0] / TARGET_DATA).is_dir() else []
-        )
-    return forecasts, _one_kind(truths)
+    found = [source for source in found if _identity(source) not in given] or found
+    forecasts = [source for source in found if not _is_truth(source, bool(truths))] or found
+    if not truths and len(forecasts) < len(found):
+        truths = list(filter(_is_truth, found))
+    elif not truths and isinstance(found[0], Path):
+        hubs = [p.parent for p in found[0].absolute().parents if p.name == MODEL_OUTPUT]
+        truths = [f for hub in hubs[:1] for data in hub.glob(TARGET_DATA) for f in _in_folder(data)]
+    # A hub keeps its truth in several forms.
+    paths = [source for source in truths if isinstance(source, Path)]
+    forms = ([path for path in paths if table_path(path).name.startswith(kind)] for kind in TRUTHS)
+    return forecasts, next(filter(None, forms), truths)
 
 
-def _one_kind(truths: list[Any]) -> list[Any]:
-    """A hub keeps its truth in several forms."""
-    for kind in TRUTHS:
-        if found := [
-            s for s in truths if isinstance(s, Path) and table_path(s).name.startswith(kind)
-        ]:
-            return found
-    return truths
-
-
-def title(sources: Sequence[Any]) -> str:
-    """How a message names sources."""
-    first = str(sources[0]) if isinstance(sources[0], Path) else f"the {type(sources[0]).__name__}"
-    return first if len(sources) == 1 else f"{first} and {len(sources) - 1} more"
-
-
-@contextmanager
-def _named(sources: Sequence[Any]) -> Iterator[None]:
-    with naming(title(sources)) if isinstance(sources[0], Path) else nullcontext():
-        yield
-
-
-def _read_each(sources: Sequence[Any], request: Request, read: Callable[[Any], None]) -> None:
-    """Call `read` on each table, and on each store while it is open."""
-    kinds = [format_of(source) for source in sources]
-    if "arrays" in kinds:
-        path = sources[kinds.index("arrays")]
-        raise ValueError(f"{path}: npz and npy files cannot be joined to sources in another format")
-    tables = [source for source, kind in zip(sources, kinds, strict=True) if kind not in GRIDS]
-    for batch, table in read_tables(tables, request):
+def _read_each(sources: Sequence[Any], request: Request, table: Callable, store: Callable) -> list:
+    """What `table` makes of each table, and `store` of each store while it is open."""
+    kinds, parts = [(source, format_of(source)) for source in sources], []
+    for source, kind in kinds:
+        if kind == "arrays":
+            raise ValueError(f"{source}: npz and npy files cannot be joined to other formats")
+    tables = [source for source, kind in kinds if kind not in GRIDS]
+    for batch, joined in read_tables(tables, request):
         try:
-            with _named(batch):
-                read(table)
+            parts.append(table(joined))
         except ValueError as error:
-            _name_the_file(batch, request, read, str(error).removeprefix(f"{title(batch)}: "))
-            raise
-    for source in (source for source, kind in zip(sources, kinds, strict=True) if kind in GRIDS):
-        with _named([source]), open_store(source) as store:
-            read(store)
+            alone = (s for s in batch if len(batch) > 1 and _fails_alike(s, request, table, error))
+            with naming(*([*islice(alone, 1)] or batch)):
+                raise
+    for source in (source for source, kind in kinds if kind in GRIDS):
+        with naming(source), open_store(source) as opened:
+            parts.append(store(opened))
+    with naming(*sources):
+        request.check_offered()
+    return [part for part in parts if part is not None]
 
 
-def _name_the_file(batch: list[Any], request: Request, read: Callable, fault: str) -> None:
-    """If one of the tables that were read together has the same fault alone, raise it there."""
-    for source in batch if len(batch) > 1 else ():
-        try:
-            read(read_tables([source], request)[0][1])
-        except ValueError as error:
-            if " ".join(str(error).split()) == fault:
-                raise ValueError(f"{title([source])}: {fault}") from None
+def _fails_alike(source: Any, request: Request, read: Callable, fault: ValueError) -> bool:
+    """Whether one of the tables that were read together has their fault alone."""
+    try:
+        read(read_tables([source], request)[0][1])
+    except ValueError as error:
+        return error.args == fault.args
+    return False
 
 
 def read_forecasts(sources: Sequence[Any], request: Request, with_observed: bool) -> Contents:
     """The contents of tables and grids, joined and settled."""
-    parts: list[Contents] = []
-    choices: Choices = []
-
-    def read(data: Any) -> None:
-        if isinstance(data, pd.DataFrame):
-            if _is_selected(data, request, choices):
-                parts.append(table_contents(data, request, with_observed))
-            return
-        group, variables = data.forecasts(request)
-        own, seen = replace(request, variable=tuple(variables)), data.observations(besides=group)
-        if _is_selected(data.groups[group], own, choices):
-            part = dataset_contents(data.groups[group], own, with_observed and seen is None)
-            if with_observed and seen is not None:
-                part = replace(part, observed=dataset_observations(seen, part.forecast, own))
-            notes = (f"The group {group!r} was read.",) if group else ()
-            parts.append(replace(part, forecast=replace(part.forecast, notes=notes)))
-
-    _read_each(sources, request, read)
-    with _named(sources):
-        _check_choices(choices, request)
+    options: dict[str, Any] = {"request": request, "with_observed": with_observed}
+    readers = partial(table_contents, **options), partial(store_contents, **options)
+    parts = _read_each(sources, request, *readers)
+    with naming(*sources):
         if not parts:
-            raise ValueError("`select` leaves no forecasts")
-        observed = [part.observed for part in parts if part.observed is not None]
-        confidence = [part.confidence for part in parts if part.confidence is not None]
-        contents = Contents(
-            concatenate([part.forecast for part in parts]),
-            concatenate(observed) if observed else None,
-            concatenate(confidence) if len(confidence) == len(parts) else None,
-            tuple(n for n in request.select if n != "sheet" and not any(n in c for c in choices)),
+            raise ValueError(
+                "there are no forecasts" + " with all of `select`" * bool(request.select)
+            )
+        forecasts, observed, weights = (
+            list(filter(None, kind)) for kind in zip(*parts, strict=True)
         )
-        return settled_forecasts(contents, request)
-
-
-def _is_selected(data: Any, request: Request, choices: Choices) -> bool:
-    """Whether a source has one of the labels for each name in `select`, which are noted."""
-    read = table_choices if isinstance(data, pd.DataFrame) else dataset_choices
-    labels = {name: column for name in request.select if (column := read(data, name)) is not None}
-    choices.append(labels)
-    return all(select_rows(labels[name], request.select[name]).any() for name in labels)
-
-
-def _check_choices(choices: Choices, request: Request) -> None:
-    """Every selected label must be in one source or another."""
-    for name, wanted in request.select.items():
-        if labels := [part[name] for part in choices if name in part]:
-            check_selected(pd.concat(labels, ignore_index=True), wanted)
+        forecast, seen = settled_forecasts(concatenate(forecasts), request)
+        seen = seen or (concatenate(observed) if observed else None)
+        confidence = concatenate(weights) if len(weights) == len(parts) else None
+        return Contents(forecast, seen and settled_observations(seen, request, True), confidence)
 
 
 def read_observations(sources: Sequence[Any], forecast: Field, request: Request) -> Field:
     """The observations in sources of their own, joined and settled."""
-    parts: list[Field] = []
-    choices: Choices = []
-    select = {n: labels for n, labels in request.select.items() if not find_name(n, forecast.keys)}
-    own = forecast.request_for_observations(replace(request, select=select))
-
-    def read(data: Any) -> None:
-        is_table = isinstance(data, pd.DataFrame)
-        data = data if is_table else data.observations()
-        _is_selected(data, own, choices)
-        parts.append(
-            (table_observations if is_table else dataset_observations)(data, forecast, request)
-        )
-
-    _read_each(sources, request, read)
-    with _named(sources):
-        _check_choices(choices, own)
+    parts = _read_each(
+        sources,
+        request,
+        lambda table: table_observations(table, forecast, request),
+        lambda store: dataset_observations(store.observations(), forecast, request),
+    )
+    with naming(*sources):
         return settled_observations(concatenate(parts), request)
-
-
-def label_names(*fields: Field | None) -> list[str]:
-    """The labels that a user could name."""
-    names = (str(name) for field in fields if field for name in field.keys)
-    return [name for name in dict.fromkeys(names) if name not in (VARIABLE, UNITS)]

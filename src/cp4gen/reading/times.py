@@ -12,16 +12,11 @@ import pandas as pd
 
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
+from cp4gen.reading.codes import constant_within, ranks
 from cp4gen.reading.durations import MONTHS, SECONDS
 from cp4gen.reading.fields import LOST_BOUNDS, Field, Span
-from cp4gen.reading.labels import (
-    clean_labels,
-    constant_within,
-    duration_numbers,
-    is_time,
-    ranks,
-    spelling,
-)
+from cp4gen.reading.labels import clean_labels, duration_numbers, is_time, spelling
+from cp4gen.reading.names import PLACE_ROLES
 
 # How much of a time in ISO 8601 names its period.
 _DIGITS = {"year": 4, "month": 7, "day": 10}
@@ -39,7 +34,7 @@ def with_time_roles(source: Field, is_forecast: bool) -> Field:
         start = plain
     elif valid is None and plain and (start is None or is_time(source.keys[plain])):
         valid = plain
-    source = replace(source, schema=replace(source.schema, start=start, valid=valid))
+    source = source.saying(start=start, valid=valid, places=tuple(source.named(*PLACE_ROLES)))
     return source if lead is None else _with_lead(source, lead, source.keys[lead])
 
 
@@ -67,12 +62,7 @@ def _with_lead(source: Field, name: str, lead: pd.Series, unit: str | None = Non
         lead, unit = duration_numbers(lead)
     elif mostly_numbers(lead):
         as_numbers(lead)  # A mistyped lead would become a coordinate of its own.
-    return replace(
-        source,
-        keys=source.keys.assign(**{name: lead}),
-        roles={**source.roles, name: "lead"},
-        schema=replace(source.schema, lead=name, lead_unit=unit),
-    )
+    return source.with_label(name, lead, "lead").saying(lead_unit=unit)
 
 
 def with_start_and_lead(source: Field) -> Field:
@@ -85,12 +75,7 @@ def with_start_and_lead(source: Field) -> Field:
     valid = source.clock(schema.valid) if daily else keys[schema.valid]
     if schema.start is None and schema.lead and schema.lead_unit:
         start = _later(valid, -as_numbers(keys[schema.lead]), schema.lead_unit, schema.calendar)
-        return replace(
-            source,
-            keys=keys.assign(start=start),
-            roles={**source.roles, "start": "start"},
-            schema=replace(schema, start="start"),
-        )
+        return source.with_label("start", start, "start")
     if schema.lead or schema.start is None or not is_time(keys[schema.start]):
         return source
     start = source.clock(schema.start) if daily else keys[schema.start]
@@ -109,7 +94,9 @@ def with_monthly_steps(source: Field) -> Field:
     member. They become the months 1, 2, ... of a forecast that starts on the first of a month.
     """
     schema = source.schema
-    if (schema.layout, schema.lead) != ("grid", "step") or not can_form_valid_time(source):
+    if (schema.layout, schema.lead) != ("grid", "step") or not has_valid_time(
+        source.saying(valid=None)
+    ):
         return source
     start, seconds = str(schema.start), SECONDS.get(schema.lead_unit or "", 0)
     if source.keys["step"].min() * seconds < 28 * SECONDS["days"]:
@@ -117,25 +104,20 @@ def with_monthly_steps(source: Field) -> Field:
     has_values = np.bincount(source.row[~np.isnan(source.values)], minlength=len(source.keys)) > 0
     filled = source.without(~has_values)
     ends = valid_times(filled)
-    if (
-        not has_values.any()
-        or ends.dtype.kind != "M"
-        or _hours(ends) != {0}
-        or ends.dt.day.max() > 1
-    ):
+    if ends.dtype.kind != "M" or _hours(ends) != {0} or ends.dt.day.max() > 1:
         return source
     first = _later(filled.keys[start] - pd.Timedelta(microseconds=1), np.ones(len(ends)), "months")
     keys = filled.keys.drop(columns=["step", schema.valid or "step"]).assign(**{start: first})
-    filled = replace(filled, keys=keys, span=None, schema=replace(schema, valid=None))
+    filled = replace(filled, keys=keys, span=None).saying(valid=None)
     filled = _with_lead(filled, "forecastMonth", _months(ends) - _months(first), "months")
-    return replace(filled, notes=(*filled.notes, "Each step was read as the month that it ends."))
+    return filled.noting("Each step was read as the month that it ends.")
 
 
-def can_form_valid_time(source: Field) -> bool:
-    """Whether a start and a lead with a unit give the valid time."""
+def has_valid_time(source: Field) -> bool:
+    """Whether it is a label, or a start and a lead with a unit give it."""
     start, lead, unit = source.schema.start, source.schema.lead, source.schema.lead_unit
-    if not (start and lead and unit):
-        return False
+    if source.schema.valid or not (start and lead and unit):
+        return bool(source.schema.valid)
     return is_time(source.keys[start]) and source.keys[lead].dtype.kind in "iuf"
 
 
@@ -170,10 +152,8 @@ def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
 
 def near_valid_times(times: pd.Series, forecast: Field) -> np.ndarray:
     """Which times could observe a forecast, whatever period they stand for."""
-    valid = (
-        valid_times(forecast) if forecast.schema.valid or can_form_valid_time(forecast) else None
-    )
-    if valid is None or valid.dtype.kind != "M" or times.dtype.kind != "M":
+    valid = valid_times(forecast) if has_valid_time(forecast) else pd.Series()
+    if not valid.dtype.kind == times.dtype.kind == "M":
         return np.ones(len(times), dtype=bool)
     margin = pd.Timedelta(days=366)
     return times.between(valid.min() - margin, valid.max() + margin).to_numpy()
@@ -181,14 +161,11 @@ def near_valid_times(times: pd.Series, forecast: Field) -> np.ndarray:
 
 def known_times(source: Field) -> pd.Series | None:
     """When each row's observation is complete, if the source gives that apart from the start."""
-    schema = source.schema
-    if not (schema.start and (schema.valid or can_form_valid_time(source))):
+    if not (source.schema.start and has_valid_time(source)):
         return None
     valid, period = valid_times(source), _period(source)
-    if valid.dtype.kind != "M":
-        return None
-    if period not in ("month", "year"):
-        return valid
+    if valid.dtype.kind != "M" or period not in ("month", "year"):
+        return valid if valid.dtype.kind == "M" else None
     inside = (valid + source.span.shift if source.span else valid).to_numpy()
     return pd.Series((inside.astype(f"M8[{period[0].upper()}]") + 1).astype("M8[us]"))
 
@@ -268,11 +245,8 @@ def _check_long_period(period: str, sides: tuple[Field, Field], clocks: list[pd.
                 f"{times.name!r} names bounds that are not there, so a time may start or end its "
                 f"{period}; give the whole dataset, with the variable of bounds"
             )
-        if (
-            side is sides[0]
-            and _period(side) != period
-            and texts.str[: _DIGITS[period]].duplicated().any()
-        ):
+        several = texts.str[: _DIGITS[period]].duplicated().any()
+        if several and side is sides[0] and _period(side) != period:
             raise ValueError(
                 f"the observations are for whole {period}s, and the forecasts for several times "
                 f"in one; give their lead in {period}s"

@@ -16,8 +16,8 @@ from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import Cases
 from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed
+from cp4gen.reading.codes import row_codes
 from cp4gen.reading.expected import Expected
-from cp4gen.reading.labels import row_codes
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from cp4gen.reading.alignment import check_conversion, join
 from cp4gen.reading.ensemble_files import read_request
 from cp4gen.reading.formats import cf
 from cp4gen.reading.formats.grids import dataset_roles, select_in
-from cp4gen.reading.formats.kinds import naming
+from cp4gen.reading.formats.kinds import naming, title
 from cp4gen.reading.labels import describe
 from cp4gen.reading.missing import fill_values
-from cp4gen.reading.names import PLACE_ROLES, Request, find_name
+from cp4gen.reading.names import PLACE_ROLES, find_name
+from cp4gen.reading.request import Request
 from cp4gen.reading.settling import UNITS_HINT
-from cp4gen.reading.sources import title
 from cp4gen.reading.units import conversion, declared_units
 
 
@@ -89,7 +89,7 @@ def _observed(source: Source, stack: Stack, truth: xr.Dataset, named: tuple[str,
     )
     if not source.truths:
         ours = ours.assign({name: theirs[name] for name in fields})
-    cases = read_request(ours, theirs if source.truths else None, asked, observe=True).cases
+    cases = read_request(ours, theirs if source.truths else None, asked, observe=None)
     if cases.observations is None or cases.schema is None:
         raise ValueError(f"say which of {listed(fields)} are the observations with `observed`")
     starts, layers, _, points = stack.values.shape

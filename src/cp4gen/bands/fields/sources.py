@@ -15,11 +15,12 @@ from cp4gen.core.schema import Schema
 from cp4gen.core.text import name_key
 from cp4gen.reading.formats import cf
 from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, member_names
-from cp4gen.reading.formats.kinds import GRIDS, format_of, naming
+from cp4gen.reading.formats.kinds import GRIDS, format_of, naming, title
 from cp4gen.reading.formats.stores import open_store
 from cp4gen.reading.gridded import open_gridded
-from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, Request, find_name, resolve
-from cp4gen.reading.sources import forecasts_and_truths, title
+from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, find_name, resolve
+from cp4gen.reading.request import Request
+from cp4gen.reading.sources import forecasts_and_truths
 
 _LEVEL = re.compile(r"(?:.* |p)?lev(?:el)?|isobaric.*|pressure|height.*|depth.*|altitude|hybrid")
 _MAPS = ({"x", "y"}, {"rlat", "rlon"})

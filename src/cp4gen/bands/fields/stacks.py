@@ -19,7 +19,8 @@ from cp4gen.reading.durations import SECONDS
 from cp4gen.reading.ensemble_files import read_ensembles
 from cp4gen.reading.formats.grids import dataset_roles, labels_field
 from cp4gen.reading.labels import spelling
-from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, Request
+from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES
+from cp4gen.reading.request import Request
 from cp4gen.reading.times import with_time_roles
 
 LEAD, PLACE = "lead", "place"

@@ -16,7 +16,8 @@ from cp4gen.reading.formats.kinds import format_of
 from cp4gen.reading.formats.tables import as_table, partition_labels, read_table
 from cp4gen.reading.formats.text import read_bytes, read_text
 from cp4gen.reading.formats.text_layout import plain_header
-from cp4gen.reading.names import TIME_ROLES, Request, find_name
+from cp4gen.reading.names import TIME_ROLES, UNITS, find_name
+from cp4gen.reading.request import Request
 
 _BYTES_PER_BATCH = 1 << 26
 Batch = tuple[list[Any], pd.DataFrame]
@@ -36,7 +37,7 @@ def read_tables(sources: Sequence[Any], request: Request) -> list[Batch]:
                 labels.setdefault(hubverse.MODEL, models[batch[0]])
             table = table.assign(**{n: x for n, x in labels.items() if not find_name(n, table)})
         check_values(cells := cells + table.size, "the input")
-        alike = (frozenset(map(name_key, table)), str(table.attrs.get("units")))
+        alike = (frozenset(map(name_key, table)), str(table.attrs.get(UNITS)))
         groups.setdefault(alike if _is_labelled(table, request) else id(batch), []).append(
             (batch, table)
         )

@@ -11,15 +11,15 @@ import pandas as pd
 from cp4gen.core.schema import CASE, VALUE, VARIABLE
 from cp4gen.core.text import is_unnamed, listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
+from cp4gen.reading.codes import combine, constant_within, count
 from cp4gen.reading.dates import looks_like_dates
-from cp4gen.reading.labels import combine, constant_within, count, has_fractions
+from cp4gen.reading.labels import has_fractions
 from cp4gen.reading.names import (
     CONTROL,
     LABEL_ROLES,
     PLACE_ROLES,
     TIME_ROLES,
     UNITS,
-    Request,
     find_name,
     is_observed,
     quantity,
@@ -27,6 +27,7 @@ from cp4gen.reading.names import (
     role_of,
     usual_members,
 )
+from cp4gen.reading.request import Request
 from cp4gen.reading.units import is_usual_unit
 
 _MEMBER_WORD = (
@@ -250,11 +251,9 @@ def holds_labels(column: pd.Series, request: Request) -> bool:
     return named or request.role(column.name) in LABEL_ROLES or looks_like_dates(column)
 
 
-def label_columns(
-    table: pd.DataFrame, names: list[str], request: Request
-) -> tuple[pd.DataFrame, dict[str, int]]:
+def label_columns(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, dict[str, int]]:
     """These columns as labels. A nameless column, or the row number, labels cases if none does."""
-    labels = table[[name for name in names if table[name].notna().any() or table.empty]]
+    labels = table[[name for name in table if table[name].notna().any() or table.empty]]
     labels = labels.rename(columns={find_name(VARIABLE, labels.columns): VARIABLE})
     if (units := _units_column(labels, request)) is not None:
         labels = labels.rename(columns={units: UNITS})

@@ -16,18 +16,19 @@ from cp4gen.reading.alignment import join, pair_observed
 from cp4gen.reading.durations import SECONDS, unit_named
 from cp4gen.reading.fields import Block, Contents, Field, labelled_field
 from cp4gen.reading.formats import cf
-from cp4gen.reading.labels import clean_labels, is_time, select_rows
+from cp4gen.reading.formats.stores import Store
+from cp4gen.reading.labels import clean_labels, is_time
 from cp4gen.reading.names import (
     LAT_LON,
     PLACE_ROLES,
     TIME_ROLES,
-    Request,
     find_name,
     is_observed,
     resolve,
     role_of,
     usual_members,
 )
+from cp4gen.reading.request import Request
 from cp4gen.reading.times import near_valid_times
 from cp4gen.reading.units import declared_units
 
@@ -96,47 +97,44 @@ def _schema(dataset: xr.Dataset, variables: list[str]) -> Schema:
     )
 
 
-def dataset_contents(dataset: xr.Dataset, request: Request, with_observed: bool) -> Contents:
-    """The forecasts in a dataset and, if asked for, the observations beside them."""
-    schema, selected = forecast_schema(dataset, request), select_in(dataset, request)
-    forecast = _field(
-        selected, schema, {name: name for name in schema.variables}, VARIABLE, request
-    )
-    contents = Contents(forecast)
-    dims = set(schema.members) & set(map(str, dataset.dims))
-    weights = [name for name in schema.unused if role_of(name) == "confidence"]
-    if weights and dims <= set(dataset[weights[0]].dims):
-        unused = {name: why for name, why in schema.unused.items() if name != weights[0]}
-        contents = Contents(
-            replace(forecast, schema=replace(forecast.schema, unused=unused)),
-            confidence=_field(selected, schema, {weights[0]: None}, None, request),
-        )
-    beside = [name for name in schema.unused if name not in weights]
-    if with_observed and (request.observed or any(map(is_observed, beside))):
-        spare = [*schema.variables, *weights]
-        observed = dataset_observations(dataset.drop_vars(spare), forecast, request, is_alone=False)
-        contents = replace(contents, observed=observed)
-    return contents
+def store_contents(store: Store, request: Request, with_observed: bool) -> Contents | None:
+    """The selected forecasts in a store, if any, and if asked for the observations beside them."""
+    group, variables = store.forecasts(request)
+    whole, request = store.groups[group], replace(request, variable=tuple(variables))
+    dataset = select_in(whole, request)
+    if any(size and not dataset.sizes[dim] for dim, size in whole.sizes.items()):
+        return None
+    schema, observed, confidence = forecast_schema(whole, request), None, None
+    dims = whole.sizes.keys() & schema.members
+    weights = [n for n in schema.unused if role_of(n) == "confidence" and dims <= {*whole[n].dims}]
+    for name in weights[:1]:
+        confidence = _field(dataset, schema, {name: None}, None, request)
+        del schema.unused[name]
+    forecast = _field(dataset, schema, {name: name for name in schema.variables}, VARIABLE, request)
+    if with_observed and (seen := store.observations(besides=group)) is not None:
+        observed = dataset_observations(seen, forecast, request)
+    elif with_observed and (request.observed or any(map(is_observed, schema.unused))):
+        beside = whole.drop_vars([*schema.variables, *weights])
+        observed = dataset_observations(beside, forecast, request, is_alone=False)
+    notes = [f"The group {group!r} was read."] if group else []
+    return Contents(forecast.noting(*notes), observed, confidence)
 
 
 def dataset_observations(
     dataset: xr.Dataset, forecast: Field, request: Request, is_alone: bool = True
 ) -> Field:
     """The observations in a dataset. Those far from the forecasts are never read."""
-    roles = dataset_roles(dataset, request)
+    roles, candidates = dataset_roles(dataset, request), _numeric_variables(dataset)
     # Places with no labels are selected by position, as the forecasts' were.
     bare = [name for name in roles if roles[name] in PLACE_ROLES and name not in dataset.coords]
-    dataset = select_in(
-        dataset, Request(select={n: x for n, x in request.select.items() if find_name(n, bare)})
-    )
-    request = forecast.request_for_observations(request)
-    candidates = _numeric_variables(dataset)
-    label, chosen = pair_observed(candidates, list(roles), forecast.keys, request, is_alone)
-    dataset = select_in(dataset, request)
-    dataset = _near(dataset, roles, forecast)
+    request = request.unselecting([name for name in forecast.joined_on if name not in bare])
+    label, chosen = pair_observed(candidates, roles, forecast.keys, request, is_alone)
+    dataset = _near(select_in(dataset, request), roles, forecast)
     schema = replace(_schema(dataset, list(chosen)), observed=tuple(chosen))
-    unused = dict.fromkeys([n for n in candidates if n not in chosen], "not taken for observations")
-    return _field(dataset, schema, chosen, label, request).leaving(unused)
+    spare = [name for name in candidates if name not in chosen]
+    return _field(dataset, schema, chosen, label, request).leaving(
+        spare, "not taken for observations"
+    )
 
 
 def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: Field) -> xr.Dataset:
@@ -164,27 +162,22 @@ def _numeric_variables(dataset: xr.Dataset) -> list[str]:
     ]
 
 
-def _label_named(dataset: xr.Dataset, name: str) -> Any:
-    return find_name(name, dict.fromkeys([*dataset.coords, *dataset.dims]))
-
-
-def dataset_choices(dataset: xr.Dataset, name: str) -> pd.Series | None:
-    """The labels of a dimension or coordinate, if there is one of this name."""
-    label = _label_named(dataset, name)
-    if label is not None and dataset[label].ndim > 1:
-        raise ValueError(f"`select` {name!r} spans {listed(dataset[label].dims)}; select on those")
-    return None if label is None else _label_values(dataset[label])
-
-
 def select_in(dataset: xr.Dataset, request: Request) -> xr.Dataset:
-    """Apply `select` now, so that the rest of a large file is never read."""
-    for asked, wanted in request.select.items():
-        name = _label_named(dataset, asked)
-        if name is not None and dataset[name].ndim == 1:
-            rows = select_rows(_label_values(dataset[name]), wanted)
-            dataset = dataset.assign_coords({name: dataset[name].variable})
-            dataset = dataset.isel({dataset[name].dims[0]: np.flatnonzero(rows)})
-    return dataset
+    """Apply `select` now, so that the rest of a large file is never read.
+
+    Nothing is left of a dataset whose one label under a name is not selected.
+    """
+    rows: dict[Any, Any] = {}
+    names = dict.fromkeys([*dataset.coords, *dataset.dims])
+    selected = request.kept(names, lambda name: _label_values(dataset[name]))
+    for name, kept in selected.items():
+        label = dataset[name].variable
+        if label.ndim > 1:
+            raise ValueError(f"`select` {name!r} spans {listed(label.dims)}; select on those")
+        dataset = dataset.assign_coords({name: label})
+        for dim in label.dims or ([] if kept.all() else dataset.dims):
+            rows[dim] = rows.get(dim, np.ones(dataset.sizes[dim], bool)) & kept
+    return dataset.isel({dim: np.flatnonzero(kept) for dim, kept in rows.items()})
 
 
 def _label_values(label: xr.DataArray) -> pd.Series:
@@ -256,17 +249,15 @@ def _field(
     check_values(first.size * len(variables), f"{first.name!r}; take part of it with `select`. It")
     source = labels_field(dataset, first, schema, request)
     row = np.repeat(np.arange(len(source.keys), dtype=np.int32), size)
-    member = None if schema.observed else np.tile(np.arange(size, dtype=np.int32), len(source.keys))
+    member = np.tile(np.arange(size, dtype=np.int32), len(source.keys))
     blocks = []
     for name, value in variables.items():
         array = cf.without_invalid(dataset[name].compute()).transpose(*order)
         values = np.array(array, dtype=np.float64, order="C").ravel()
         blocks.append(Block(value, schema.units.get(name, ""), row, values, member))
-    source = source.holding(label, blocks)
-    if schema.observed:
-        return source
     quantiles = [role_of(name) for name in schema.members] == ["quantile"]
-    return replace(source, members=_member_labels(dataset, schema.members), quantiles=quantiles)
+    members = _member_labels(dataset, schema.members)
+    return replace(source.holding(label, blocks), members=members, quantiles=quantiles)
 
 
 def _member_labels(dataset: xr.Dataset, members: tuple[str, ...]) -> pd.Series:

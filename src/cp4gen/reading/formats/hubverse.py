@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from cp4gen.core.text import counted, listed
-from cp4gen.reading.labels import row_codes, select_rows
-from cp4gen.reading.names import Request, find_name, role_of
+from cp4gen.reading.codes import row_codes
+from cp4gen.reading.names import find_name, role_of
+from cp4gen.reading.request import Request, select_rows
 
 MODEL_OUTPUT, TARGET_DATA = "model-output", "target-data"
 # The two kinds of target data, the one that is meant for evaluation first.

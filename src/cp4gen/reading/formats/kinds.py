@@ -1,10 +1,10 @@
 """Which format a source has, by its first bytes and not by its name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from cp4gen.core.limits import MAX_FILE_BYTES
 
@@ -21,15 +21,37 @@ _FORMATS = {
 SUFFIXES = tuple(suffix for _, known in _FORMATS.values() for suffix in known)
 
 
+def title(sources: Sequence[Any]) -> str:
+    """How a message names sources."""
+    first = sources[0] if isinstance(sources[0], str | Path) else f"the {type(sources[0]).__name__}"
+    return f"{first}" + f" and {len(sources) - 1} more" * (len(sources) > 1)
+
+
 @contextmanager
-def naming(source: object) -> Iterator[None]:
-    """Put a file's name before the errors raised inside, and keep them to one line."""
+def naming(*sources: object) -> Iterator[None]:
+    """Put the name of files before the errors raised inside, and keep those to one line."""
     try:
         yield
     except ValueError as error:
-        message = " ".join(str(error).split())
-        prefix = "" if message.startswith(f"{source}: ") else f"{source}: "
-        raise ValueError(prefix + message) from None
+        prefix = f"{title(sources)}: " * isinstance(sources[0], str | Path)
+        raise ValueError(prefix + " ".join(str(error).split()).removeprefix(prefix)) from None
+
+
+@contextmanager
+def undamaged(kind: str) -> Iterator[None]:
+    """Around a library's reading of a file: each of them has errors of its own for damage."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = str(getattr(error, "strerror", None) or error).split(". ")[0]
+        raise ValueError(f"not a complete {kind} file ({cause})") from None
+
+
+def check_bytes(size: int, what: str = "the file") -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"{what} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
 def is_zarr(path: Path) -> bool:
@@ -49,8 +71,8 @@ def format_of(source: Any) -> str:
         with source.open("rb") as file:
             start = file.read(8)
         found = next((name for name, (marks, _) in _FORMATS.items() if start.startswith(marks)), "")
-        if source.stat().st_size > MAX_FILE_BYTES and found not in GRIDS:
-            raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        if found not in GRIDS:
+            check_bytes(source.stat().st_size)
         if found:
             return "xlsx" if start.startswith(b"PK") and _is_workbook(source) else found
         suffix = source.suffix.lower()
@@ -62,8 +84,5 @@ def format_of(source: Any) -> str:
 
 
 def _is_workbook(path: Path) -> bool:
-    try:
-        with ZipFile(path) as archive:
-            return "xl/workbook.xml" in archive.namelist()
-    except BadZipFile:
-        return path.suffix.lower() == ".xlsx"
+    with undamaged("npz or xlsx"), ZipFile(path) as archive:
+        return "xl/workbook.xml" in archive.namelist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,9 @@ import pandas as pd
 from cp4gen.core.extras import require
 from cp4gen.core.schema import VALUE
 from cp4gen.core.text import listed
-from cp4gen.reading.formats.kinds import format_of
-from cp4gen.reading.names import TIME_ROLES, Request, find_name, is_observed, role_of
+from cp4gen.reading.formats.kinds import format_of, undamaged
+from cp4gen.reading.names import TIME_ROLES, find_name, is_observed, resolve, role_of
+from cp4gen.reading.request import Request
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,9 +37,11 @@ class Store:
         """The group of the forecasts, and the `variable` names without their group's."""
         asked = [str(name).strip("/").rpartition("/") for name in request.variable]
         variables = [name for _, _, name in asked]
-        names = resolve_group(asked[0][0], self.groups) if asked and asked[0][0] else self.groups
+        names = resolve([n for n, _, _ in asked[:1] if n], self.groups, "variable") or list(
+            self.groups
+        )
         names = [n for n in names if all(find_name(v, self.groups[n]) for v in variables)] or names
-        names = [name for name in names if not is_observed(name)] or list(names)
+        names = [name for name in names if not is_observed(name)] or names
         seen = set(self.groups.get("observed_data", ()))
         usual = [_ARVIZ[-1]] if seen & set(self.groups.get(_ARVIZ[-1], ())) else []
         sampled = [n for n in names if "member" in map(role_of, self.groups[n].dims)] or names
@@ -60,12 +63,6 @@ class Store:
         return self.groups[names[0]] if names else None
 
 
-def resolve_group(name: str, groups: dict[str, Any]) -> list[str]:
-    if (found := find_name(name, groups)) is None:
-        raise ValueError(f"`variable` names the group {name!r}; the choices are {listed(groups)}")
-    return [found]
-
-
 @contextmanager
 def open_store(source: Any, chunks: Any = None) -> Iterator[Store]:
     """Open a path or an xarray object; `chunks` is xarray's, for values on Dask."""
@@ -75,18 +72,15 @@ def open_store(source: Any, chunks: Any = None) -> Iterator[Store]:
         return
     for module in ("xarray", _MODULES[kind]):
         require(module, "files")
-    with ExitStack() as files:
-        try:
-            groups = {"": _open_grib(source, chunks)} if kind == "grib" else _open(source, chunks)
-            for dataset in groups.values():
-                files.callback(dataset.close)
-        except Exception as error:  # Each of the libraries beneath has errors of its own.
-            cause = str(getattr(error, "strerror", None) or error).split(". ")[0]
-            raise ValueError(f"not a complete {_NAMES[kind]} file ({cause})") from None
-        try:
-            yield _store(groups)
-        except RuntimeError as error:
-            raise ValueError(f"the {_NAMES[kind]} file is damaged ({error})") from None
+    with undamaged(_NAMES[kind]):
+        groups = {"": _open_grib(source, chunks)} if kind == "grib" else _open(source, chunks)
+    try:
+        yield _store(groups)
+    except RuntimeError as error:
+        raise ValueError(f"the {_NAMES[kind]} file is damaged ({error})") from None
+    finally:
+        for dataset in groups.values():
+            dataset.close()
 
 
 def _open(path: Path, chunks: Any) -> dict[str, xr.Dataset]:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import pandas as pd
 
 from cp4gen.core.extras import require
-from cp4gen.core.limits import MAX_FILE_BYTES, check_values
+from cp4gen.core.limits import check_values
 from cp4gen.core.schema import VALUE, VARIABLE
 from cp4gen.core.text import listed
 from cp4gen.reading.cells import numbers_or_text, tidy
-from cp4gen.reading.formats.kinds import format_of, naming
+from cp4gen.reading.formats.kinds import check_bytes, format_of, naming, undamaged
 from cp4gen.reading.formats.text import read_bytes, read_text
 from cp4gen.reading.names import find_name
 
@@ -29,7 +28,7 @@ def read_table(
 
     The separator, the decimal mark and the header row are found from the first lines. Titles,
     closing notes and totals, empty rows and nameless empty columns are left out, and a row of
-    units goes to `attrs["units"]`. Columns of numbers are numeric, with NaN for empty cells and
+    units goes to `attrs[UNITS]`. Columns of numbers are numeric, with NaN for empty cells and
     words such as NA. Any other column is text, and so are codes such as "05" and the columns in
     `as_typed`; dates stay text until `parse_dates`. A column with no name is called
     "Unnamed: <position>", as in pandas. A workbook gives the one of `sheets` that it has.
@@ -47,28 +46,16 @@ def read_table(
     return table
 
 
-@contextmanager
-def _whole(kind: str, library_error: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except (library_error, OSError, ValueError, KeyError) as error:
-        raise ValueError(f"not a complete {kind} file ({error})") from None
-
-
 def _read_parquet(path: Path, as_typed: Collection[str]) -> pd.DataFrame:
     require("pyarrow", "files")
-    import pyarrow
-    import pyarrow.parquet
+    from pyarrow import parquet
 
-    with _whole("Parquet", pyarrow.ArrowException):
-        file = pyarrow.parquet.ParquetFile(path)
-    with file:
-        check_values(file.metadata.num_rows * file.metadata.num_columns, "the table")
-        with _whole("Parquet", pyarrow.ArrowException):
-            arrow = file.read()
-            # As floats, long whole numbers beside a blank would lose their last digits.
-            options = {"integer_object_nulls": bool(as_typed), "date_as_object": False}
-            table: pd.DataFrame = arrow.to_pandas(**options)
+    with undamaged("Parquet"):
+        header = parquet.read_metadata(path)
+    check_values(header.num_rows * header.num_columns, "the table")
+    with undamaged("Parquet"), parquet.ParquetFile(path) as file:
+        # As floats, long whole numbers beside a blank would lose their last digits.
+        table = file.read().to_pandas(integer_object_nulls=bool(as_typed), date_as_object=False)
     table = table.reset_index(drop=not any(table.index.names))
     return table.rename(columns=lambda name: tidy(str(name)))
 
@@ -76,13 +63,9 @@ def _read_parquet(path: Path, as_typed: Collection[str]) -> pd.DataFrame:
 def _sheet_as_text(path: Path, wanted: Sequence[str]) -> bytes:
     """A workbook's sheet of numbers, as CSV, since people lay the two out alike."""
     require("python_calamine", "files")
-    from python_calamine import CalamineError
-
-    with _whole("xlsx", BadZipFile), ZipFile(path) as archive:
-        unpacked = sum(entry.file_size for entry in archive.infolist())
-    if unpacked > MAX_FILE_BYTES:
-        raise ValueError(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes")
-    with _whole("xlsx", CalamineError):
+    with ZipFile(path) as archive:
+        check_bytes(sum(entry.file_size for entry in archive.infolist()), "once unpacked, the file")
+    with undamaged("xlsx"):
         book = pd.read_excel(
             path, None, header=None, dtype=object, na_filter=False, engine="calamine"
         )

@@ -6,7 +6,6 @@ import csv
 import gzip
 import io
 import warnings
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pandas as pd
 
 from cp4gen.core.limits import MAX_FILE_BYTES, check_values
 from cp4gen.reading.cells import MISSING_WORDS, decimal_marks, numbers_or_text
+from cp4gen.reading.formats.kinds import check_bytes, naming, undamaged
 from cp4gen.reading.formats.text_layout import TOTAL, Layout, find_layout, split_rows
 from cp4gen.reading.names import UNITS, is_id
 
@@ -26,15 +26,11 @@ def read_bytes(path: Path) -> bytes:
     content = path.read_bytes()
     if not content.startswith(b"\x1f\x8b"):
         return content
-    try:
-        with gzip.open(io.BytesIO(content)) as file:
-            if file.seek(MAX_FILE_BYTES + 1) > MAX_FILE_BYTES:
-                raise ValueError(
-                    f"{path}: it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes"
-                )
-        return gzip.decompress(content)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path}: not a complete gzip file ({error})") from None
+    with naming(path):
+        with undamaged("gzip"), gzip.open(io.BytesIO(content)) as file:
+            size = file.seek(MAX_FILE_BYTES + 1)
+        check_bytes(size, "once unpacked, the file")
+    return gzip.decompress(content)
 
 
 def read_text(content: bytes, path: Path, as_typed: Collection[str] = ()) -> pd.DataFrame:

@@ -1,0 +1,146 @@
+"""What a user asks a reader for, and the labels that `select` keeps."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cp4gen.core.schema import VARIABLE
+from cp4gen.core.text import listed, name_key
+from cp4gen.reading.dates import parse_dates
+from cp4gen.reading.durations import SECONDS, unit_named
+from cp4gen.reading.labels import (
+    NUMBER,
+    as_timedelta,
+    clean_labels,
+    duration_numbers,
+    label_key,
+    spelling,
+)
+from cp4gen.reading.names import UNITS, as_tuple, find_name, resolve, role_of
+
+_GIVEN_ROLES = ("start", "lead", "valid", "place", "label", "unused")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `read_ensembles`. An empty tuple, or None for `joint`, leaves it open.
+
+    `offered` gathers the labels that the sources had under each name in `select`, since a label
+    is only lacking once all of them are read.
+    """
+
+    member: tuple[Any, ...] = ()
+    joint: tuple[str, ...] | None = None
+    variable: tuple[str, ...] = ()
+    select: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    group: str | None = None
+    observed: tuple[str, ...] = ()
+    roles: Mapping[str, str] = field(default_factory=dict)
+    reduce: str | None = None
+    offered: dict[str, list[pd.Series]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, joint: Any = None, select: Any = None, roles: Any = None, **rest: Any) -> "Request":
+        """Take the options in any form that a user may give them."""
+        for name, role in (roles or {}).items():
+            kind, _, unit = str(role).partition("_")
+            if kind not in _GIVEN_ROLES or (unit and not (kind == "lead" and unit_named(unit))):
+                raise ValueError(
+                    f"`roles` gives {name!r} the role {role!r}; the choices are "
+                    f"{listed(_GIVEN_ROLES)}, and 'lead_days' or the like for a lead with its unit"
+                )
+        rest |= {name: as_tuple(rest.get(name)) for name in ("member", "variable", "observed")}
+        joined = None if joint is None else as_tuple(joint)
+        joined = () if joined and name_key(joined[0]) == "none" else joined
+        select = {name: as_tuple(labels) for name, labels in (select or {}).items()}
+        return cls(joint=joined, select=select, roles=dict(roles or {}), **rest)
+
+    @property
+    def has_one_member(self) -> bool:
+        return [name_key(name) for name in self.member] == ["none"]
+
+    def labels(self) -> list[str]:
+        """The names that the user has called labels."""
+        return [*(self.joint or ()), *self.select, *filter(None, [self.group]), *self.roles]
+
+    def given_role(self, name: object) -> str:
+        return self.roles.get(find_name(name, self.roles), "")
+
+    def role(self, name: object, declared: str | None = None) -> str | None:
+        """A name's role: as the user gave it, or else as declared, or else its usual one."""
+        return self.given_role(name).partition("_")[0] or declared or role_of(name)
+
+    def unselecting(self, names: Collection[str]) -> "Request":
+        """The request less what it selects under these names."""
+        return replace(
+            self, select={n: x for n, x in self.select.items() if not find_name(n, names)}
+        )
+
+    def kept(self, names: Iterable[Any], labels_of: Callable[[Any], pd.Series]) -> dict:
+        """For each of a source's names that is in `select`, which of its labels are kept."""
+        kept = {}
+        for asked, wanted in self.select.items():
+            if (name := find_name(asked, names)) is not None:
+                labels = labels_of(name)
+                self.offered.setdefault(asked, []).append(labels.drop_duplicates())
+                kept[name] = select_rows(labels, wanted)
+        return kept
+
+    def rows(self, table: pd.DataFrame) -> np.ndarray:
+        """Which rows of a table `select` keeps."""
+        kept = self.kept(table.columns, lambda name: table[name])
+        return np.all([np.ones(len(table), bool), *kept.values()], axis=0)
+
+    def check_offered(self, choices: Iterable[str] | None = None) -> None:
+        """Refuse a selected label that no source had and, once `choices` are known, such a name."""
+        for name, labels in self.offered.items():
+            check_selected(pd.concat(labels, ignore_index=True), self.select.get(name, ()))
+        if choices is not None:
+            names = dict.fromkeys(name for name in choices if name not in (VARIABLE, UNITS))
+            resolve(self.unselecting([*self.offered, "sheet"]).select, names, "select")
+
+
+def wanted_positions(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
+    """For each label, its position among the `wanted` ones (which may be text), or -1.
+
+    Leads are asked for by number or as "24h"; `column.attrs` may hold their unit.
+    """
+    column, unit = _selectable(column)
+    asked = pd.Series(list(wanted), name=column.name, dtype=object)
+    if column.dtype.kind == "M":
+        asked = parse_dates(asked)
+    elif unit:
+        step = pd.Timedelta(seconds=SECONDS[unit])
+        asked = asked.map(lambda x: x if NUMBER.fullmatch(str(x)) else as_timedelta(x) / step)
+    positions = {label_key(label): position for position, label in enumerate(asked)}
+    codes, distinct = pd.factorize(column)
+    return np.array([*(positions.get(label_key(label), -1) for label in distinct), -1])[codes]
+
+
+def _selectable(column: pd.Series) -> tuple[pd.Series, str | None]:
+    """Labels in the form that `select` names them in, and their unit if they are leads."""
+    unit, column = column.attrs.get("units"), clean_labels(column)
+    if column.dtype.kind == "m":
+        return duration_numbers(column)
+    return column, unit if unit in SECONDS else None
+
+
+def select_rows(column: pd.Series, wanted: Sequence[Any]) -> np.ndarray:
+    """Which rows have one of these labels."""
+    return wanted_positions(column, wanted) >= 0
+
+
+def check_selected(column: pd.Series, wanted: Sequence[Any]) -> None:
+    """Refuse a selection with a label that the column lacks."""
+    column = column.drop_duplicates()
+    if absent := [label for label in wanted if not select_rows(column, [label]).any()]:
+        labels, unit = _selectable(column)
+        choices = listed(map(spelling, labels.dropna().sort_values())) + f" (in {unit})" * bool(
+            unit
+        )
+        raise ValueError(
+            f"`select`: {column.name!r} has no label {listed(absent)}; it has {choices}"
+        )
