@@ -44,10 +44,16 @@ class PaperFlow:
         return linear(hidden, *layers["output"])
 
     @staticmethod
-    def integrate(field: Field, y: Tensor, timesteps: int, direction: int = 1) -> Tensor:
+    def integrate(field: Field, y: Tensor, timesteps: int) -> Tensor:
         """Take an Euler step at every grid point, t = 1 included: it ends one step past 1."""
-        for t in np.linspace(0, 1, timesteps)[::direction]:
-            y = y + field(y, y.new_full((len(y), 1), t)) / (direction * (timesteps - 1))
+        for t in np.linspace(0, 1, timesteps):
+            y = y + field(y, y.new_full((len(y), 1), t)) / (timesteps - 1)
+        return y
+
+    @staticmethod
+    def integrate_back(field: Field, y: Tensor, timesteps: int) -> Tensor:
+        for t in np.linspace(1, 0, timesteps):
+            y = y - field(y, y.new_full((len(y), 1), t)) / (timesteps - 1)
         return y
 
 
@@ -84,16 +90,23 @@ class StraightFlow:
         return linear(hidden, *layers["output"])
 
     @staticmethod
-    def integrate(field: Field, y: Tensor, timesteps: int, direction: int = 1) -> Tensor:
+    def integrate(field: Field, y: Tensor, timesteps: int) -> Tensor:
         """Take two-step Adams-Bashforth steps that shorten towards t = 1: second order."""
         previous, previous_step = None, 1.0
-        times = 1 - np.linspace(1, 0, timesteps + 1) ** 2
-        for start, end in pairwise(times[::direction].tolist()):
+        for start, end in pairwise((1 - np.linspace(1, 0, timesteps + 1) ** 2).tolist()):
             velocity, step = field(y, y.new_full((len(y), 1), start)), end - start
             y = y + step * velocity
             if previous is not None:
                 y = y + step**2 / (2 * previous_step) * (velocity - previous)
             previous, previous_step = velocity, step
+        return y
+
+    @staticmethod
+    def integrate_back(field: Field, y: Tensor, timesteps: int) -> Tensor:
+        """Take midpoint steps: an extrapolated velocity would misplace the noise of thin modes."""
+        for start, end in pairwise((1 - np.linspace(0, 1, timesteps + 1) ** 2).tolist()):
+            half = y + (end - start) / 2 * field(y, y.new_full((len(y), 1), start))
+            y = y + (end - start) * field(half, y.new_full((len(y), 1), (start + end) / 2))
         return y
 
 
@@ -332,13 +345,15 @@ def follow(
     weights: np.ndarray,
     x: np.ndarray,
     points: np.ndarray,
-    direction: int,
     device: torch.device,
+    back: bool = False,
+    jacobian: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Carry points (cases, m, d) from noise to responses or, with direction -1, back.
+    """Carry points (cases, m, d) from noise to responses or `back`.
 
     Return where they end, and log |det| of that map: the integral of the exact divergence. The
     Jacobian takes the same steps as the point, so a density from it has mass 1 at any step size.
+    Without the `jacobian`, the second result is 0.
     """
     cases, m, d = points.shape
     flow = make_flow(recipe, x.shape[1], d)
@@ -346,19 +361,21 @@ def follow(
     # Every block has one shape, so that a point's rounding does not depend on its neighbours.
     size = max(64, 512 >> (d // 32)) if device.type == "cpu" else 8192
     context = torch.cat([flow.embed(layers, part) for part in _whole_blocks(x, size, device)])
+    integrate = flow.integrate_back if back else flow.integrate
     identity = torch.eye(d, device=device).expand(size, d, d)
-    ends, log_det = np.empty((cases * m, d)), np.empty(cases * m)
+    ends, log_det = np.empty((cases * m, d)), np.zeros(cases * m)
     for block, part in enumerate(_whole_blocks(points.reshape(-1, d), size, device)):
         rows = np.arange(block * size, (block + 1) * size)
         velocity = partial(flow.velocity, layers, context[np.minimum(rows // m, cases - 1)])
-        state = torch.cat([part[:, :, None], identity], dim=2)
-        state = flow.integrate(
-            partial(_with_jacobian, velocity), state, recipe.timesteps, direction
-        )
         rows = rows[rows < len(ends)]
-        state = state[: len(rows)].double()
-        ends[rows] = state[:, :, 0].cpu().numpy()
-        log_det[rows] = torch.linalg.slogdet(state[:, :, 1:])[1].cpu().numpy()
+        if jacobian:
+            state = torch.cat([part[:, :, None], identity], dim=2)
+            state = integrate(partial(_with_jacobian, velocity), state, recipe.timesteps)
+            log_det[rows] = (
+                torch.linalg.slogdet(state[: len(rows), :, 1:].double())[1].cpu().numpy()
+            )
+        end = state[:, :, 0] if jacobian else integrate(velocity, part, recipe.timesteps)
+        ends[rows] = end[: len(rows)].cpu().numpy()
     return ends.reshape(points.shape), log_det.reshape(cases, m)
 
 

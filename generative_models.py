@@ -198,8 +198,8 @@ class FlowMatching:
         """Return the log-density of responses given their features, in the units of Y.
 
         The flow is followed back from y to its noise e, and log p(y | x) = log N(e) - the integral
-        of the velocity's divergence. That is exact, not a random estimate, so a point costs 1 + d
-        times as much as a member.
+        of the velocity's divergence. That is exact, not a random estimate, so a point costs about
+        2 (1 + d) times as much as a member.
 
         Parameters
         ----------
@@ -219,12 +219,12 @@ class FlowMatching:
         True
         """
         x, y = self._queries(X, Y)
-        noise, log_det = self._follow(x, self.weights_.standard_y(y), -1)
+        noise, log_det = self._follow(x, self.weights_.standard_y(y), back=True)
         found = _log_normal(noise) + log_det - np.log(self.weights_.y_scale).sum()
         found[np.isnan(found)] = -np.inf  # So far out that single precision overflows.
         return found if np.ndim(Y) == 3 else found[:, 0]
 
-    def from_noise(self, X: Any, noise: Any) -> tuple[np.ndarray, np.ndarray]:
+    def from_noise(self, X: Any, noise: Any, density: bool = True) -> tuple[np.ndarray, Any]:
         """Return the members that given noise leads to, and the density of such members.
 
         That is `log_prob` but for the error of the steps, which are here taken forwards.
@@ -234,6 +234,8 @@ class FlowMatching:
         X : array or DataFrame (rows, p)
         noise : array (rows, m, d)
             Standard normal values.
+        density : bool
+            False saves the cost of the density, and gives None in its place.
 
         Returns
         -------
@@ -247,9 +249,9 @@ class FlowMatching:
         (1, 2, 1)
         """
         x, noise = self._queries(X, noise)
-        (ends, log_det), weights = self._follow(x, noise, 1), self.weights_
+        (ends, log_det), weights = self._follow(x, noise, jacobian=density), self.weights_
         log_density = _log_normal(noise) - log_det - np.log(weights.y_scale).sum()
-        return weights.y_mean + weights.y_scale * ends, log_density
+        return weights.y_mean + weights.y_scale * ends, log_density if density else None
 
     def save(self, path: PathLike) -> None:
         """Write the trained generator as plain arrays, for `cp4gen.load`.
@@ -330,7 +332,7 @@ class FlowMatching:
         return x, query_points(points, self.targets_, len(x), len(self.weights_.y_mean))
 
     def _follow(
-        self, x: np.ndarray, points: np.ndarray, direction: int
+        self, x: np.ndarray, points: np.ndarray, **how: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         require("torch", "torch")
         from cp4gen.flow_matching import follow, running_on
@@ -339,7 +341,7 @@ class FlowMatching:
             return points, points[:, :, 0]
         recipe, weights = self._sampler(), self.weights_
         with running_on(self._settings().device, recipe) as device:
-            return follow(recipe, weights.network, weights.standard_x(x), points, direction, device)
+            return follow(recipe, weights.network, weights.standard_x(x), points, device, **how)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "weights_"):

@@ -75,12 +75,13 @@ class Laws:
         d = blend.parts[0].sample(self[:1].features, 1).shape[2]
         noise = np.random.default_rng([seed, 2]).standard_normal((count, d))
         noise = np.broadcast_to(noise, (len(self.features), count, d))
-        drawn = [part.from_noise(self.features, noise) for part in blend.parts]
-        points = drawn[int(np.argmax(blend.weights))][0]
+        drawn = [self._chart(part, noise) for part in blend.parts]
+        points = drawn[int(np.argmax(blend.weights))]
         if self.values is not None:
             return points, self.log_prob(points)
         # A blend's centre is the mean of its parts' own, which saves asking each about the others.
-        return points, np.average([own for _, own in drawn], axis=0, weights=blend.weights)
+        own = [part.log_prob(self.features, y) for part, y in zip(blend.parts, drawn, strict=True)]
+        return points, np.average(own, axis=0, weights=blend.weights)
 
     def draws(self, count: int, d: int, seeds: list[int]) -> Iterator[Draws]:
         """Yield about `count` points a row in all, in pairs that are independent and alike.
@@ -116,7 +117,7 @@ class Laws:
         return np.hstack([self._chart(part, noise) for part in blend.parts])[:, :, 0]
 
     def _chart(self, part: Any, noise: np.ndarray) -> np.ndarray:
-        return part.from_noise(self.features, noise)[0]
+        return part.from_noise(self.features, noise, density=False)[0]
 
     def _log_terms(self, blend: Blend, points: np.ndarray) -> np.ndarray:
         points = rounded(points, self.values)

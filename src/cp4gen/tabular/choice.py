@@ -18,7 +18,7 @@ from cp4gen.density.method import Density
 from cp4gen.generative_models import FlowMatching
 from cp4gen.tabular.process import GaussianProcess
 
-_AUTO_MEMBERS = (30, 120)
+_DENSITY_MEMBERS, _AUTO_MEMBERS = 8, (30, 120)
 # The rows that can tell two generators apart, and those that can tune Auto and then judge it.
 _FEWEST_TO_CHOOSE, _FEWEST_FOR_AUTO = 10, 100
 # Past so many responses the flow's divergence costs too much.
@@ -62,7 +62,7 @@ def calibrated_method(train: Rows, calibration: Rows, auto: Predictor, seed: int
         held_out[:] = False
     if tries_flow:
         generator = _likeliest(generator, flow, tuning)
-    density = Density(generator, alpha=alpha, seed=seed, values=values)
+    density = Density(generator, alpha=alpha, members=_DENSITY_MEMBERS, seed=seed, values=values)
     method = Method(density, generator, density.members)
     if tries_auto:
         method = _smallest([method, *(Method(auto, flow, m) for m in _AUTO_MEMBERS)], tuning, seed)

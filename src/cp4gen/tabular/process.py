@@ -75,13 +75,15 @@ class GaussianProcess:
         check_shape(len(x), check_whole("n_samples", n_samples, 1), d)
         key = fingerprint({"seed": check_whole("seed", self.seed if seed is None else seed, 0)}, x)
         noise = np.random.default_rng(int(key, 16)).standard_normal((n_samples, len(x), d))
-        return self.from_noise(x, noise.swapaxes(0, 1))[0]
+        return self.from_noise(x, noise.swapaxes(0, 1), density=False)[0]
 
-    def from_noise(self, X: Any, noise: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the members that standard normal noise (rows, m, d) gives, and their log_prob."""
+    def from_noise(self, X: Any, noise: Any, density: bool = True) -> tuple[np.ndarray, Any]:
+        """Return the members that noise (rows, m, d) gives and, with `density`, their log_prob."""
         (mean, log_scale), warp, residual = self._law(X), self.parts_["y"], self.parts_["residual"]
         t = residual.from_noise(query_points(noise, None, len(mean), len(warp.mean)))
         members = warp.inverse(mean + np.exp(log_scale) * t)
+        if not density:
+            return members, None
         return members, residual.log_prob(t) - log_scale.sum(axis=2) + warp.log_slope(members)
 
     def log_prob(self, X: Any, Y: Any) -> np.ndarray:
