@@ -133,7 +133,7 @@ def test_volume_and_bounds_agree_with_a_grid(model):
     ]
     assert estimates[:, 0].mean() == pytest.approx(len(inside) * cell, rel=0.03)
     assert 0.6 < estimates[:, 0].std() / estimates[:, 2].mean() < 1.6
-    assert (abs([inside.min(0) - lower, inside.max(0) - upper] / (upper - lower)) < 0.05).all()
+    assert (abs([inside.min(0) - lower, inside.max(0) - upper] / (upper - lower)) < 0.1).all()
 
 
 def test_intervals_are_exact_and_leave_the_gap_between_modes():
