@@ -49,7 +49,6 @@ class Forecasts(NamedTuple):
         return da.blockwise(
             *(_block, "kslp", *pairs),
             new_axes={"k": count},
-            concatenate=True,
             meta=np.empty((0,) * 4, dtype),
             work=work,
             count=count,
@@ -69,8 +68,14 @@ def spread(values: Any, chunks: tuple) -> da.Array:
 
 
 def _block(
-    members: np.ndarray, layers: np.ndarray, *given: np.ndarray, work: Any, count: int, kind: Any
+    chunks: list[np.ndarray],
+    layers: np.ndarray,
+    *given: np.ndarray,
+    work: Any,
+    count: int,
+    kind: Any,
 ) -> np.ndarray:
+    (members,) = chunks
     starts, _, size, points = members.shape
     found = np.full((len(layers), count, starts * points), np.nan, kind)
     for number, layer in enumerate(layers):

@@ -39,12 +39,14 @@ class History:
 
     def __getitem__(self, kept: np.ndarray) -> History:
         rows = np.flatnonzero(kept) if kept.dtype == bool else kept
-        if np.array_equal(rows, np.arange(len(self.starts))):
-            return self
+        # Slices, since Dask would copy the chunks to pick single rows.
+        runs = [
+            slice(x[0], x[-1] + 1) for x in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        ]
         return replace(
             self,
-            members=[each[rows] for each in self.members],
-            observed=[each[rows] for each in self.observed],
+            members=[da.concatenate([each[run] for run in runs]) for each in self.members],
+            observed=[da.concatenate([each[run] for run in runs]) for each in self.observed],
             starts=self.starts[rows],
             clock=None if self.clock is None else self.clock[rows],
             keys=self.keys[rows],

@@ -19,7 +19,6 @@ from cp4gen.bands.fields.blocks import Forecasts, Layer
 from cp4gen.bands.fields.fit import FieldFit, combined
 from cp4gen.bands.fields.history import History, expected_of
 from cp4gen.bands.fields.stacks import PLACE, area_weights
-from cp4gen.bands.fit import BandFit
 from cp4gen.bands.scores import value_scores
 from cp4gen.bands.tuning import tune
 from cp4gen.conformal.calibration import Calibration
@@ -121,20 +120,17 @@ def _learned(band: Any, tuning: History, number: int) -> Forecasts:
     # Drawn at random among the points that have values, whatever the order of the file's.
     merit = 2 * seen + forecast + np.random.default_rng(band.seed).random(points)[tuning.ranks]
     chosen = np.argsort(-merit, axis=1)[:, :_SAMPLE_POINTS].copy()
-    samples = _sampled(members[some], chosen), _sampled(observed[some][:, :, None], chosen)
-    levels, labels = (
-        tuning.stacks[number].ensemble.levels,
-        {} if tuning.clock is None else {"time": tuning.clock[some]},
+    samples = (
+        _sampled(x, chosen)[some].rechunk((-1, 1, -1, -1)) for x in (members, observed[:, :, None])
     )
-    fits = dask.compute(
-        *(
-            dask.delayed(_layer_fit)(
-                *(sample[:, layer] for sample in samples),
-                *(labels, levels, band.limits, bool(negative[layer])),
-            )
-            for layer in range(layers)
-        )
-    )
+    levels = tuning.stacks[number].ensemble.levels
+    labels = {} if tuning.clock is None else {"time": tuning.clock[some]}
+    fits = da.blockwise(
+        *(partial(_layer_fit, labels=labels, levels=levels, limits=band.limits), "l"),
+        *(next(samples), "slmp", next(samples), "slop", da.from_array(negative, 1), "l"),
+        concatenate=True,
+        meta=np.empty(0, object),
+    ).compute()
     plain = Forecasts(members, [Layer(fit, levels) for fit in fits], np.zeros(1), np.ones(1))
     moments = plain.each_value(_moments, 4, observed)
     halves = da.compute(
@@ -167,15 +163,15 @@ def _sampled(values: da.Array, chosen: np.ndarray) -> da.Array:
 def _layer_fit(
     members: np.ndarray,
     observed: np.ndarray,
+    negative: np.ndarray,
     labels: dict,
     levels: Any,
     limits: Any,
-    negative: bool,
-) -> BandFit:
+) -> np.ndarray:
     """Band's own tuning, with points as cases. Their context keeps their biases out of the rest."""
-    starts, size, points = members.shape
+    starts, _, size, points = members.shape
     cases = Cases(
-        members.swapaxes(1, 2).reshape(-1, size, 1),
+        members.swapaxes(2, 3).reshape(-1, size, 1),
         observed.reshape(-1, 1),
         labels={n: x.repeat(points) for n, x in labels.items()}
         | {"point": np.tile(range(points), starts)},
@@ -185,9 +181,9 @@ def _layer_fit(
         raise ValueError("a forecast has an infinite member")
     usable = ~np.isnan(cases.ensembles).all(axis=(1, 2)) & ~np.isnan(cases.observed[:, 0])
     fit = tune(cases[usable], limits, ["point"])
-    if negative and fit.limits.inferred:  # Somewhere outside the sample.
+    if negative[0] and fit.limits.inferred:  # Somewhere outside the sample.
         fit = replace(fit, limits=replace(fit.limits, lower=np.full(1, -np.inf)))
-    return replace(fit, context=no_context(2, 1))
+    return np.array([replace(fit, context=no_context(2, 1))])
 
 
 def _moments(layer: Layer, _: Cases, curves: Curves, observed: np.ndarray) -> list[np.ndarray]:

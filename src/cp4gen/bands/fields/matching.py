@@ -137,7 +137,6 @@ def _gathered(
         array, flat = array.isel({dim: used}), flat * len(used) + place
     values = on_dask(array, roles).transpose(*others, *places).data
     values = values.reshape(-1, math.prod(values.shape[len(others) :]))
-    values = values.astype(np.result_type(values.dtype, np.float32))
     if not np.array_equal(columns, np.arange(values.shape[1])):
         values = values.rechunk({0: "auto", 1: -1}, block_size_limit=2**24)
         values = values.map_blocks(_columns, columns, chunks=(values.chunks[0], len(columns)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from cp4gen.core.schema import Schema
@@ -175,9 +176,23 @@ def on_dask(array: xr.DataArray, roles: dict[str, str | None]) -> xr.DataArray:
     for dim in dict.fromkeys([*place_dims(array, roles)[::-1], *members, *array.dims[::-1]]):
         times = max(limit // math.prod(chunks.values()), 1)
         chunks[dim] = max(min(chunks[dim] * times, array.sizes[dim]), 1)
-    lazy = array.copy(data=array.variable.chunk(chunks).data)
-    valid = cf.without_invalid(lazy)
-    return lazy.copy(data=valid.data).drop_encoding()
+    values = array.variable.chunk(chunks).data
+    meta = np.empty((0,) * array.ndim, np.result_type(array.dtype, np.float32))
+    valid = values.map_blocks(_valid, array.attrs, array.encoding, meta=meta)
+    return array.copy(data=valid).drop_encoding()
+
+
+def _valid(block: np.ndarray, attributes: dict, encoding: dict) -> np.ndarray:
+    """A chunk as floats, NaN where it is invalid. Its two extremes usually clear it."""
+
+    def checked(values: Any) -> np.ndarray:
+        array = xr.DataArray(values, attrs=attributes)
+        array.encoding = encoding
+        return cf.without_invalid(array).to_numpy()
+
+    block = block.astype(np.result_type(block.dtype, np.float32), copy=False)
+    ends = np.array([end.reduce(block, axis=None) for end in (np.fmin, np.fmax)])
+    return checked(block) if np.isnan(checked(ends)).any() else block
 
 
 def chunk_limit(members: int) -> int:

@@ -81,7 +81,7 @@ def stack_of(source: Source, name: str) -> Stack:
     corner = frame.isel(dict.fromkeys((*start, *places), 0))
     return Stack(
         name,
-        values.astype(np.result_type(values.dtype, np.float32)),
+        values,
         frame,
         dims,
         _layer_labels(dataset, corner.transpose(*layers), request),
