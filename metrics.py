@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +23,7 @@ from cp4gen.conformal.reuse import are_reused
 from cp4gen.conformal.splits import Split
 from cp4gen.conformal.timeline import clock, effective_size
 from cp4gen.core.cases import Cases
+from cp4gen.core.deferred import DeferredSets
 from cp4gen.core.progress import Progress
 from cp4gen.core.records import plain
 from cp4gen.core.sets import Sets, VolumeEstimate
@@ -52,6 +54,8 @@ CONFIDENCE = 0.95
 _SHIFT_SIGNIFICANCE = 0.01
 _LEVELS = (*(twentieths / 20 for twentieths in range(1, 20)), 0.99)
 _TIME_PARTS = 10
+# From here on sets are far larger than their ensembles; 512 MB of them are kept at most.
+_MANY_DIMENSIONS, _MOST_NUMBERS_KEPT = 50, 2**26
 
 
 class CaseMeasures(NamedTuple):
@@ -379,9 +383,26 @@ def assess(
         cases = cases[~reused]
     if online:
         cases = cases[np.argsort(cases.times(), kind="stable")]
-    sets = model.track(cases, delay=delay, step=step) if online else model.predict(cases)
+    sets = model.track(cases, delay=delay, step=step) if online else _predicted(model, cases)
     places, skill = _places(model, cases), skill_of(model, cases, sets)
     return _assessment(model, cases, sets, places, skill, online, int(reused.sum()))
+
+
+def _predicted(model: Predictor, cases: Cases) -> Sets:
+    """The cases' sets. Ellipsoids in many dimensions are measured in blocks, and not kept."""
+    fit, model = model.calibration_.fit, copy(model)
+    if model.k_ * len(cases) * cases.dimension**2 <= _MOST_NUMBERS_KEPT:
+        return model.predict(cases)
+    mixture = getattr(model.family(fit, cases[:1]), "mixture", None)
+    size = 0 if mixture is None else sum(array.size for array in mixture.arrays())
+    if size * len(cases) <= _MOST_NUMBERS_KEPT or cases.dimension < _MANY_DIMENSIONS:
+        return model.predict(cases)
+    thresholds = model.thresholds(cases, model.alpha)
+    return DeferredSets(
+        lambda rows: model.family(fit, cases[rows]).sets(thresholds[rows]),
+        cases,
+        step=max(_MOST_NUMBERS_KEPT // 8 // size, 1),
+    )
 
 
 def assess_fields(model: Any, source: Any) -> tuple[FieldSummary, FieldSkill]:
@@ -470,7 +491,7 @@ def compare(model: Predictor, cases: Cases, splits: Sequence[Split]) -> Comparis
     measured = []
     for past, new in splits:
         test = cases[new]
-        sets = model.calibrate(cases[past]).predict(test)
+        sets = _predicted(model.calibrate(cases[past]), test)
         measured.append(measure_cases(sets, test.observed, sets.volume_estimate()))
     pooled, coverages = (
         CaseMeasures.joined(measured),

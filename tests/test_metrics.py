@@ -98,3 +98,22 @@ def test_splits_keep_dependent_cases_apart(by):
     for past, new in splits:
         assert len(past) and len(new) and not np.isin(shared[past], shared[new]).any()
         assert by not in (None, "time") or dates[past].max() < dates[new].min()
+
+
+@pytest.mark.parametrize("model", [cp4gen.PCP(), cp4gen.CP4Gen(k=2)], ids=lambda each: each.name)
+def test_large_sets_are_measured_in_blocks_with_the_same_result(model, monkeypatch):
+    draws = np.random.default_rng(0).normal(size=(60, 5, 50))
+    model.calibrate(draws[:30, 1:], draws[:30, 0])
+    whole = cp4gen.evaluate(model, draws[30:, 1:], draws[30:, 0])
+    monkeypatch.setattr("cp4gen.metrics._MOST_NUMBERS_KEPT", 70_000)
+    blocks = cp4gen.evaluate(model, draws[30:, 1:], draws[30:, 0])
+    assert not isinstance(blocks.regions, cp4gen.Regions)
+    np.testing.assert_equal(blocks.summary, whole.summary)
+    model.calibrate(2 * draws[:30, 1:], draws[:30, 0])
+    for verb in (
+        lambda sets: sets.contains(draws[30:, :2]),
+        lambda sets: sets[[3, 20]].bounds(),
+        lambda sets: sets.maximize(np.ones(50)),
+        lambda sets: sets.log_volume(seed=1),
+    ):
+        np.testing.assert_array_equal(verb(blocks.regions)[0], verb(whole.regions)[0])
