@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cp4gen.bands.band import Band
 from cp4gen.bands.fields.route import has_fields, is_field, source_of
 from cp4gen.bands.skill import Skill, by_coordinate, mean_scores, skill_of
 from cp4gen.conformal.calibration import Calibration
@@ -118,15 +119,18 @@ def coverage_interval(covered: float, n: float) -> tuple[float, float]:
     return low, high
 
 
-def coverage(hits: np.ndarray, starts: np.ndarray | None = None, worth: float = 1.0) -> Coverage:
+def coverage(
+    hits: np.ndarray, starts: np.ndarray | None = None, worth: float = 1.0, draws: float = 1.0
+) -> Coverage:
     """Return the share of cases covered, or of values (cases, d), with its confidence interval.
 
     A case counts for `worth` of an independent one, or less if the dated hits show dependence.
+    A hit that is the share of a field inside counts as so many independent `draws`.
     """
     n, share = len(hits), float(np.nanmean(hits)) if len(hits) else math.nan
     covered = round(share * n, 6) if n else 0.0
     worth = min(worth, effective_size(hits, starts) / n) if n else 1.0
-    interval = coverage_interval(covered * worth, n * worth)
+    interval = coverage_interval(covered * worth * draws, n * worth * draws)
     return Coverage(n, round(covered), share, *interval)
 
 
@@ -170,7 +174,7 @@ class CoverageOfParts:
 
     def __init__(self, hits: np.ndarray, cases: Cases, ranks: np.ndarray | None = None) -> None:
         self.hits, self.cases, self.starts = hits, cases, clock(cases)
-        self.ranks = hits if ranks is None else ranks
+        self.ranks, self.draws = hits if ranks is None else ranks, 1.0
         self.worth = effective_size(self.ranks, self.starts) / len(hits)
 
     def conditional(self) -> Conditional:
@@ -199,7 +203,7 @@ class CoverageOfParts:
     def _of(self, rows: np.ndarray, worth: float | None = None) -> Coverage:
         starts = None if self.starts is None else self.starts[rows]
         worth = worth or effective_size(self.ranks[rows], starts) / len(rows)
-        return coverage(self.hits[rows], starts, worth)
+        return coverage(self.hits[rows], starts, worth, self.draws)
 
 
 def coverage_by_case(draw_hits: np.ndarray) -> ByCase:
@@ -355,7 +359,7 @@ def backtest(
     >>> summary["cases"], round(summary["coverage"], 1)
     (184, 0.9)
     """
-    if is_field(cases, layout):
+    if isinstance(model, Band) and is_field(cases, layout):
         raise ValueError(NO_BACKTEST)
     cases = as_cases(cases, observations, partial=model.takes_gaps, **layout)
     return assess_past(model, cases, start, delay, step).as_evaluation()
@@ -411,8 +415,11 @@ def assess_fields(model: Any, source: Any) -> tuple[FieldSummary, FieldSkill]:
     skill, calibration = skill_on(model, source), model.calibration_
     ranks = calibration.by_group.uniform_ranks(skill.scores, None, new=True)
     parts = CoverageOfParts(skill.hits, skill.history.starts, ranks)
+    # Shares vary less than single hits do. One imagined start allows for there being few.
+    chance, n = skill.hits.mean() * (1 - skill.hits.mean()), len(ranks)
+    parts.draws = max(n * chance / (n * skill.hits.var() + chance), 1) if chance else 1.0
     summary = FieldSummary(
-        **vars(coverage(skill.hits, parts.starts, parts.worth)),
+        **vars(coverage(skill.hits, parts.starts, parts.worth, parts.draws)),
         **skill.figures(),
         method=model.name,
         alpha=model.alpha,

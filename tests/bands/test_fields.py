@@ -137,13 +137,13 @@ def test_another_order_and_other_units_give_the_same_bands(each):
     [
         (lambda x: x.assign_coords(longitude=x.longitude + 0.1), "other points"),
         (lambda x: x.isel(latitude=slice(1, None)), "lack 10 of the predictor's 70 points"),
-        (lambda x: x.drop_vars(["latitude", "longitude"]), "other points"),
+        (lambda x: x.drop_vars(["latitude", "longitude"]), "cannot be matched"),
         (lambda x: x.assign_coords(step=x.step * 2), "other leads.*96 h"),
         (lambda x: x.isel(step=0), "lack 1 of the predictor's 2 leads"),
         (lambda x: x.expand_dims(level=[500, 850]), "only the predictor or the forecasts"),
         (lambda x: x.rename("wind"), "calibrated on 't2m'"),
         (lambda x: x.assign_attrs(units="m"), "cannot be converted"),
-        (lambda x: x.where(x.number > 0, np.inf), "infinite member"),
+        (lambda x: x.where(x.number > 0, np.inf), "infinite"),
         (lambda x: x.to_numpy(), "takes xarray data"),
     ],
 )
@@ -266,10 +266,33 @@ def test_real_stations_are_one_field_a_date(ensembles_path):
         members = pd.DataFrame(data["ensembles"][:, :, 0], index).rename_axis(columns="member")
         forecast = members.stack().to_xarray()
         truth = pd.Series(data["observations"][:, 0], index).to_xarray()
-    model = cp4gen.Band(cover="each").calibrate(forecast[:26], truth, joint="station")
+    model = cp4gen.Band(cover="each").calibrate(forecast[:26], truth)
     summary = cp4gen.evaluate(model, forecast[26:], truth).summary
-    print(summary)
     assert 0.88 < summary["coverage"] < 0.95
     assert summary["interval_score"] < 0.4 * summary["raw_interval_score"]
     today = forecast[-1].dropna("station")
     xr.testing.assert_equal(model.predict(today), model.predict(forecast[-1]).dropna("station"))
+
+
+def test_a_whole_field_is_not_judged_on_a_start_that_lacks_its_last_lead():
+    for cover, starts in (("all", 29), ("each", 30)):
+        model = cp4gen.Band(cover=cover).calibrate(PAST[:30], ANALYSIS[:31])
+        assert len(model.scores_) + model.learned_["tuning_cases"] == starts
+
+
+@pytest.mark.parametrize(
+    "change, keywords",
+    [
+        (lambda x: x.isel(number=0, drop=True), {"member": "none"}),
+        (lambda x: x.quantile([0.9, 0.1, 0.5], "number", skipna=False), {}),
+        (lambda x: x.stack(cell=["latitude", "longitude"]).reset_index("cell"), {}),
+        (lambda x: x.where(np.random.default_rng(0).random(x.shape) > 0.3), {}),
+    ],
+    ids=["one run", "quantiles", "unstructured", "missing members"],
+)
+def test_other_kinds_of_forecast_are_as_sharp(each, change, keywords):
+    model = cp4gen.Band(cover="each").calibrate(change(PAST), ANALYSIS, **keywords)
+    ours = cp4gen.evaluate(model, change(NEW[:60]), ANALYSIS, **keywords).summary
+    usual = cp4gen.evaluate(each, NEW[:60], ANALYSIS).summary
+    assert abs(ours["coverage"] - usual["coverage"]) < 0.03
+    assert ours["interval_score"] < 1.2 * usual["interval_score"]

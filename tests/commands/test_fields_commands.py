@@ -73,7 +73,7 @@ def test_which_route_is_taken(terminal, stores):
     assert "not take whole fields" in terminal.error("backtest", "past.zarr", *BAND)
     assert "not tracked" in terminal.error("evaluate", "model.npz", "later.zarr", "--online")
     assert ".nc or .zarr" in terminal.error("predict", "model.npz", "later.zarr", "-o", "a.csv")
-    words = ("calibrate", "past.zarr", *BAND[:2], "-o", "model.npz", "--scheduler", "127.0.0.1:1")
+    words = ("calibrate", "past.zarr", *BAND[:2], "-o", "model.npz", "--scheduler", "unused")
     assert "--scheduler is for Band" in terminal.error(*words)
 
 

@@ -100,7 +100,7 @@ def _timeless(stack: Stack, values: np.ndarray) -> xr.DataArray:
 def skill_on(band: Any, source: Source) -> FieldSkill:
     """Measure a calibrated band, in the units of the new forecasts, in one pass over the chunks."""
     parts = conformed(band, source, band.alpha)
-    past = history_of(source, [part.stack for part in parts])
+    past = history_of(source, [part.stack for part in parts], band.cover == "each")
     if (reused := np.isin(past.keys, band.calibration_.keys)).all():
         raise ValueError(
             "the predictor was calibrated on all these starts, so they would flatter it; "

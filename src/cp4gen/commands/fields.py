@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,8 @@ def are_fields(args: argparse.Namespace, model: Predictor) -> bool:
     from cp4gen.bands.fields.sources import open_source, request_for
 
     try:
-        first = open_source(forecasts[0], None, request_for(options))
+        # What is selected may be in any of the files.
+        first = open_source(forecasts if args.select else forecasts[0], truths, request_for(options))
     except ValueError:  # The readers of cases know more options, and say what is wrong.
         return False
     if not first.holds_fields():
@@ -74,18 +76,20 @@ def _fields(
     note(f"Reading {counted(source.starts, 'start')} of {listed(source.schemas, 6)} as fields.")
     import dask
 
-    if not args.scheduler:
-        with dask.config.set(scheduler="threads", num_workers=thread_count()):
-            yield source, options
-        return
-    require("distributed", "fields")
-    from distributed import Client, KilledWorker
+    engine: Any = partial(dask.config.set, scheduler="threads", num_workers=thread_count())
+    lost: tuple = ()
+    if args.scheduler:
+        require("distributed", "fields")
+        from distributed import Client, KilledWorker
 
-    with Client(args.scheduler):
-        try:
+        engine, lost = partial(Client, args.scheduler), (KilledWorker,)
+    try:
+        with engine():
             yield source, options
-        except KilledWorker:
-            raise OSError("Dask's workers keep dying on one chunk; give them more memory") from None
+    except lost:
+        raise OSError("Dask's workers keep dying on one chunk; give them more memory") from None
+    except RuntimeError as error:  # As the codecs and the NetCDF library report damage.
+        raise OSError(f"a chunk of the files cannot be read ({error})") from None
 
 
 def calibrate_on_fields(args: argparse.Namespace, model: Predictor) -> tuple[Cases, dict[str, Any]]:

@@ -107,6 +107,5 @@ def _drawn(ax: Any, stack: Stack, values: np.ndarray, **style: Any) -> Any:
             ylabel=stack.dims[2][0][:30].replace("$", ""),
         )
         return ax.pcolormesh(values.reshape(shape), **style)
-    ax.set_facecolor("0.92")
     ax.set_xlabel("place, in the file's order", fontsize=8)
     return ax.scatter(np.arange(len(values)), values, 8, values, lw=0, **style)

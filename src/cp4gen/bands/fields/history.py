@@ -8,12 +8,13 @@ from functools import cached_property
 import dask.array as da
 import numpy as np
 
-from cp4gen.bands.fields.matching import fill_codes, observations_of, without
+from cp4gen.bands.fields.matching import forecast_codes, observations_of, without
 from cp4gen.bands.fields.sources import Source
 from cp4gen.bands.fields.stacks import Stack
 from cp4gen.conformal.reuse import case_draws
 from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import Cases
+from cp4gen.core.limits import MAX_FIELD_VALUES
 from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed
 from cp4gen.reading.codes import row_codes
@@ -62,7 +63,8 @@ class History:
         return row_codes(self.stacks[0].places, list(self.stacks[0].places.columns))
 
 
-def history_of(source: Source, stacks: list[Stack]) -> History:
+def history_of(source: Source, stacks: list[Stack], partial: bool) -> History:
+    """Unless `partial`, a start that lacks a lead or a level that most have is left out."""
     first = stacks[0]
     for stack in stacks[1:]:
         if stack.dims[0] != first.dims[0] or not stack.places.equals(first.places):
@@ -70,15 +72,25 @@ def history_of(source: Source, stacks: list[Stack]) -> History:
                 f"{listed([first.name, stack.name])} are on different grids; calibrate each on its "
                 "own, with `variable`"
             )
+    if (size := sum(len(x.layers) * len(x.places) for x in stacks)) > MAX_FIELD_VALUES:
+        raise ValueError(
+            f"a field of {size:,} values is past the limit of {MAX_FIELD_VALUES:,}; calibrate "
+            "parts of it, with `variable` or `select`"
+        )
     matched = observations_of(source, stacks)
     observed = [each.values for each in matched]
     bits = (da.nan_to_num(each).astype(np.float32).view(np.int32) for each in observed)
     digests, present = da.compute(
         sum(each.sum(axis=(1, 2), dtype=np.int64) for each in bits),
-        sum((~da.isnan(each)).sum(axis=(1, 2)) for each in observed),
+        da.concatenate([(~da.isnan(each)).any(axis=2) for each in observed], axis=1),
     )
-    if not (rows := np.flatnonzero(present)).size:
+    if not (usable := present.any(axis=1)).any():
         raise ValueError("every observation is missing")
+    whole = present[:, 2 * present.sum(axis=0) > usable.sum()].all(axis=1)
+    if not (rows := np.flatnonzero(usable & (whole | partial))).size:
+        raise ValueError(
+            'no start is observed at every lead and level, as all but `cover="each"` need'
+        )
     starts = Cases((digests % 2**24)[:, None, None] + 0.0, np.zeros((len(digests), 1)))
     if times := {start: time for each in matched for start, time in each.times.items()}:
         labels = {"time": np.array([times.get(x, times[rows[0]]) for x in range(len(starts))])}
@@ -89,10 +101,7 @@ def history_of(source: Source, stacks: list[Stack]) -> History:
         rows = rows[np.argsort(seconds[rows], kind="stable")]
         if (repeated := np.diff(seconds[rows]) == 0).any():
             raise ValueError(f"the start {times[rows[repeated.argmax()]]} is there twice; keep one")
-    codes = {
-        x.name: fill_codes(x.values[rows[0]].swapaxes(0, 1), f"the forecasts of {x.name!r}")
-        for x in stacks
-    }
+    codes = {stack.name: forecast_codes(stack, rows[0]) for stack in stacks}
     keys = digests if seconds is None else seconds
     members = [without(stack.values, codes[stack.name]) for stack in stacks]
     return History(

@@ -16,7 +16,7 @@ from cp4gen.bands.fields import tallies
 from cp4gen.bands.fields.blocks import Forecasts, Layer
 from cp4gen.bands.fields.fit import FieldFit
 from cp4gen.bands.fields.history import ensemble_of
-from cp4gen.bands.fields.matching import layers_among, places_among, without
+from cp4gen.bands.fields.matching import forecast_codes, layers_among, places_among, without
 from cp4gen.bands.fields.sources import Source
 from cp4gen.bands.fields.stacks import PLACE, Stack, stack_of
 from cp4gen.bands.levels import carried
@@ -49,8 +49,11 @@ class Conformed(NamedTuple):
     back: tuple[float, float]
 
 
-def conformed(band: Any, source: Source, alpha: float) -> list[Conformed]:
-    """Check new fields' variables, leads, levels, grid, members and units, or refuse them."""
+def conformed(band: Any, source: Source, alpha: float, may_read: bool = False) -> list[Conformed]:
+    """Check new fields' variables, leads, levels, grid, members and units, or refuse them.
+
+    Their fill values are the calibration's and, if it `may_read`, those of their first start.
+    """
     calibration: Calibration = band.calibration_
     fit: FieldFit = calibration.fit
     with naming(source.title):
@@ -68,7 +71,9 @@ def conformed(band: Any, source: Source, alpha: float) -> list[Conformed]:
             layers = pd.DataFrame([fit.labels[row] for row in own]).drop(columns=VARIABLE)
             rows = np.array(own)[_same(layers_among, stack.layers, layers, "leads or levels")]
             at = np.ix_(rows, _same(places_among, stack.places, places, "points"))
-            members = without(stack.values, fit.codes[name])
+            members = without(
+                stack.values, fit.codes[name] + (forecast_codes(stack) if may_read else [])
+            )
             members = members if back == [1, 0] else (members.astype(float) - back[1]) / back[0]
             tables = map(tallies.position_table, calibration.kept["positions"][rows])
             each = [
@@ -167,11 +172,12 @@ def issue(
     band: Any,
     source: Source,
     alpha: float,
-    levels: Sequence[float] = (),
-    above: Sequence[float] = (),
+    levels: Sequence[float],
+    above: Sequence[float],
+    may_read: bool,
 ) -> xr.Dataset:
     """Return the bounds, the quantiles at rising `levels`, and the chances `above` some values."""
-    parts = conformed(band, source, alpha)
+    parts = conformed(band, source, alpha, may_read)
     issued: dict[str, xr.DataArray] = {}
     for stack, forecasts, thresholds, back in parts:
         work = partial(_issued, side=band.side, levels=tuple(levels), above=tuple(above), back=back)

@@ -110,7 +110,7 @@ def calibration_of(band: Any, past: History) -> Calibration:
 def _learned(band: Any, tuning: History, number: int) -> Forecasts:
     """One variable's layers, and their points' shifts and stretches, from the tuning starts."""
     members, observed = tuning.members[number], tuning.observed[number]
-    n, layers, _, points = members.shape
+    n, _, _, points = members.shape
     some = np.unique(np.linspace(0, n - 1, _SAMPLE_STARTS).round().astype(int))
     seen, forecast, negative = da.compute(
         (~da.isnan(observed[some])).any(axis=0, split_every=4),
@@ -118,8 +118,9 @@ def _learned(band: Any, tuning: History, number: int) -> Forecasts:
         (observed < 0).any(axis=(0, 2), split_every=4),
     )
     # Drawn at random among the points that have values, whatever the order of the file's.
-    merit = 2 * seen + forecast + np.random.default_rng(band.seed).random(points)[tuning.ranks]
-    chosen = np.argsort(-merit, axis=1)[:, :_SAMPLE_POINTS].copy()
+    order = np.random.default_rng(band.seed).random(points)[tuning.ranks].argsort(kind="stable")
+    merits = (2 * seen.astype("i1") + forecast)[:, order]
+    chosen = np.array([order[(-x).argsort(kind="stable")[:_SAMPLE_POINTS]] for x in merits])
     samples = (
         _sampled(x, chosen)[some].rechunk((-1, 1, -1, -1)) for x in (members, observed[:, :, None])
     )
@@ -133,16 +134,13 @@ def _learned(band: Any, tuning: History, number: int) -> Forecasts:
     ).compute()
     plain = Forecasts(members, [Layer(fit, levels) for fit in fits], np.zeros(1), np.ones(1))
     moments = plain.each_value(_moments, 4, observed)
-    halves = da.compute(
-        *(
-            da.nansum(moments[:, half], axis=1, split_every=4)
-            for half in (slice(n // 2), slice(n // 2, n))
-        )
+    halves = da.stack(
+        [da.nansum(moments[:, half], 1, split_every=4) for half in np.s_[: n // 2, n // 2 :]], 1
     )
-    effects = [
-        _effects(*np.stack([half[:, layer] for half in halves], axis=1)) for layer in range(layers)
-    ]
-    shift, stretch = np.array(effects, np.float32).swapaxes(0, 1)
+    halves = halves.rechunk((-1, -1, 1, -1))
+    shift, stretch = halves.map_blocks(
+        _effects, drop_axis=0, meta=np.empty((0,) * 3, "f4")
+    ).compute()
     return plain._replace(shift=shift, stretch=stretch)
 
 
@@ -195,8 +193,9 @@ def _moments(layer: Layer, _: Cases, curves: Curves, observed: np.ndarray) -> li
     return [weights, weights * errors, weights * errors**2, np.abs(errors) > 0]
 
 
-def _effects(mass: np.ndarray, sums: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> Any:
-    """A layer's shifts and stretches, from the `_moments` (2, points) of each half of time."""
+def _effects(moments: np.ndarray) -> np.ndarray:
+    """A layer's shifts and stretches, from its `_moments` in each half of the starts."""
+    mass, sums, squares, counts = moments[:, :, 0]
     tiny = np.finfo(float).tiny
     mean = sums.sum(axis=0) / np.maximum(mass.sum(axis=0), tiny)
     left = (squares - 2 * mean * sums + mean**2 * mass).clip(0)
@@ -207,7 +206,7 @@ def _effects(mass: np.ndarray, sums: np.ndarray, squares: np.ndarray, counts: np
     left = (squares - 2 * shift * sums + shift**2 * mass).clip(0)
     logs = np.log((left + usual) / (counts + 1)) / 2
     logs, typical = _shrunk(logs, counts)
-    return shift, np.maximum(np.exp(logs - typical), _LEAST_STRETCH)
+    return np.array([shift, np.maximum(np.exp(logs - typical), _LEAST_STRETCH)], "f4")[:, None]
 
 
 def _shrunk(halves: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, float]:

@@ -62,6 +62,7 @@ def _observed(source: Source, stack: Stack, truth: xr.Dataset, named: tuple[str,
         for name, labels in request.select.items()
         if source.truths and not find_name(name, forecast.coords)
     }
+    resolve(own, [*truth.dims, *truth.coords], "select")
     truth, roles = select_in(truth, Request(select=own)), dataset_roles(truth, request)
     fields = {
         str(name): places
@@ -178,6 +179,10 @@ def fill_codes(values: da.Array, what: str) -> list[float]:
         raise ValueError(f"{what} have an infinite value, or one beyond 1e100")
     filled = fill_values(extremes, what)
     return [] if filled is None else np.unique(extremes[filled]).tolist()
+
+
+def forecast_codes(stack: Stack, start: int = 0) -> list[float]:
+    return fill_codes(stack.values[start].swapaxes(0, 1), f"the forecasts of {stack.name!r}")
 
 
 def without(values: da.Array, codes: list[float]) -> da.Array:

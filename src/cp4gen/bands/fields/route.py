@@ -24,7 +24,7 @@ def has_fields(model: Any) -> bool:
 
 
 def is_field(ensembles: Any, layout: dict[str, Any]) -> bool:
-    """Whether this is xarray data at several places that is lazy, or too much for `Cases`."""
+    """Whether this is xarray data at several places that is lazy, or that `Cases` cannot hold."""
     if type(ensembles).__name__ not in ("DataArray", "Dataset"):
         return type(ensembles).__name__ == "Source"
     from cp4gen.bands.fields.sources import open_source, request_for
@@ -37,7 +37,10 @@ def is_field(ensembles: Any, layout: dict[str, Any]) -> bool:
     array = source.dataset[name]
     sizes = [array.sizes[dim] for dim in (*layers, *places) if array.sizes[dim] > 1]
     is_much = len(sizes) > 1 or sum(sizes) * len(source.schemas) > MAX_DIMENSIONS
-    return bool(places) and (is_much or array.chunks is not None or "joint" in layout)
+    if not places or is_much or array.chunks is not None or "joint" in layout:
+        return bool(places)
+    members = [dim for dim in source.schemas[name].members if dim in array.dims]
+    return bool(array.isnull().all(members).any())  # A mask, or stations that come and go.
 
 
 def source_of(ensembles: Any, observations: Any, layout: dict[str, Any]) -> Source:
@@ -63,7 +66,7 @@ def calibrate_fields(band: Any, ensembles: Any, observations: Any, layout: dict)
     if band.context not in ("auto", None):
         raise ValueError("each point of a field has its own bias and scale, and no other `context`")
     stacks = [stack_of(source, name) for name in source.schemas]
-    return calibration_of(band, history_of(source, stacks))
+    return calibration_of(band, history_of(source, stacks, band.cover == "each"))
 
 
 def issue_fields(
@@ -77,8 +80,10 @@ def issue_fields(
     if not all(0 < level < 1 for level in levels):
         raise ValueError(f"levels must be numbers strictly between 0 and 1, not {levels!r}")
     alphas = np.ravel(band.alpha if alpha is None else alpha).tolist()
-    found = [issue(band, source, check_alpha(each), levels, above) for each in alphas]
-    if hasattr(ensembles, "coords") and not any(source.dataset[x].chunks for x in source.schemas):
+    is_given = hasattr(ensembles, "coords")
+    is_lazy = is_given and any(source.dataset[name].chunks for name in source.schemas)
+    found = [issue(band, source, check_alpha(each), levels, above, not is_lazy) for each in alphas]
+    if is_given and not is_lazy:
         found = [dataset.compute() for dataset in found]
     return found if np.ndim(alpha) else found[0]
 

@@ -87,18 +87,15 @@ def place_dims(array: xr.DataArray, roles: dict[str, str | None]) -> list[str]:
     return [str(dim) for dim in array.dims if any(dim in array[name].dims for name in names)]
 
 
-def are_grids(sources: Any, observations: Any) -> bool:
-    forecasts, truths = forecasts_and_truths(sources, observations)
-    return all(format_of(source) in GRIDS for source in (*forecasts, *truths))
-
-
 def open_source(sources: Any, observations: Any, request: Request) -> Source:
     """Open forecasts and find each variable's schema; variables may differ in their levels."""
     forecasts, truths = forecasts_and_truths(sources, observations)
     with naming(title(forecasts)):
         dataset, variables = joined(forecasts, request)
         names = resolve(variables, map(str, dataset.data_vars), "variable")
-        options = {"member": request.member, "select": request.select, "roles": request.roles}
+        # Any other name in `select` is left for the observations.
+        own = {n: x for n, x in request.select.items() if not truths or find_name(n, dataset.variables.keys() | dataset.dims)}
+        options = {"member": request.member, "select": own, "roles": request.roles}
         schemas = {}
         for name in names or _forecast_names(dataset, request):
             with open_gridded(dataset, variable=name, **options) as (selected, schemas[name]):

@@ -19,7 +19,7 @@ from cp4gen.reading.durations import SECONDS
 from cp4gen.reading.ensemble_files import read_ensembles
 from cp4gen.reading.formats.grids import dataset_roles, labels_field
 from cp4gen.reading.labels import spelling
-from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES
+from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, role_of
 from cp4gen.reading.request import Request
 from cp4gen.reading.times import with_time_roles
 
@@ -62,13 +62,15 @@ def stack_of(source: Source, name: str) -> Stack:
         raise ValueError(f"{source.title}: {name!r} has no values")
     roles = dataset_roles(dataset, request) | dict.fromkeys(members, "member")
     array = on_dask(dataset[name], roles)
+    if list(map(role_of, members)) == ["quantile"]:
+        array = array.sortby(members)
     parts = (start, layers, members, places)
     shape = [math.prod(array.sizes[dim] for dim in part) for part in parts]
     values = array.transpose(*start, *layers, *members, *places).data.reshape(shape)
     ensemble = _ensemble(array, members)
-    # The readers leave out summaries among the members, and put quantiles in order.
+    # The readers leave out summaries among the members.
     kept = ensemble.ensembles[0, :, 0].astype(int)
-    if sorted(kept) != list(range(shape[2])) or ensemble.levels is not None:
+    if sorted(kept) != list(range(shape[2])):
         values = values[:, :, kept]
     limit = chunk_limit(shape[2])
     if values.numblocks[2] > 1 or math.prod(values.chunksize) > 4 * limit:
@@ -132,7 +134,7 @@ def place_labels(
             # Bare positions match nothing but the same positions.
             size = f" (of {field.numbered[name]})" if name in field.numbered else ""
             role = str(field.roles[name])
-            labels[role if role in LAT_LON else name_key(name) + size] = field.keys[name]
+            labels[role if role in LAT_LON and not size else name_key(name) + size] = field.keys[name]
     return pd.DataFrame(labels, index=field.keys.index)
 
 

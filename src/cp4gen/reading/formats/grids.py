@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.limits import check_shape, check_values
+from cp4gen.core.limits import FIELDS, check_shape, check_values
 from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.alignment import join, pair_observed
@@ -246,7 +246,9 @@ def _field(
     order = [*(dim for dim in first.dims if dim not in member_dims), *member_dims]
     size = math.prod(first.sizes[dim] for dim in member_dims)
     check_shape(0, size, 1)
-    check_values(first.size * len(variables), f"{first.name!r}; take part of it with `select`. It")
+    check_values(
+        first.size * len(variables), repr(first.name), f". Take part of it with `select`; {FIELDS}"
+    )
     source = labels_field(dataset, first, schema, request)
     row = np.repeat(np.arange(len(source.keys), dtype=np.int32), size)
     member = np.tile(np.arange(size, dtype=np.int32), len(source.keys))
