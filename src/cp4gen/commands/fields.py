@@ -50,7 +50,9 @@ def are_fields(args: argparse.Namespace, model: Predictor) -> bool:
 
     try:
         # What is selected may be in any of the files.
-        first = open_source(forecasts if args.select else forecasts[0], truths, request_for(options))
+        first = open_source(
+            forecasts if args.select else forecasts[0], truths, request_for(options)
+        )
     except ValueError:  # The readers of cases know more options, and say what is wrong.
         return False
     if not first.holds_fields():

@@ -23,7 +23,7 @@ from cp4gen.reading.formats.grids import dataset_roles, select_in
 from cp4gen.reading.formats.kinds import naming, title
 from cp4gen.reading.labels import describe
 from cp4gen.reading.missing import fill_values
-from cp4gen.reading.names import PLACE_ROLES, find_name
+from cp4gen.reading.names import PLACE_ROLES, find_name, resolve
 from cp4gen.reading.request import Request
 from cp4gen.reading.settling import UNITS_HINT
 from cp4gen.reading.units import conversion, declared_units
@@ -38,11 +38,11 @@ class Observed(NamedTuple):
 
 def observations_of(source: Source, stacks: list[Stack]) -> list[Observed]:
     """Match each stack's observations. Only their extremes are read now, to find fill values."""
+    if source.truths:
+        truth = joined(source.truths, source.request, observed=True)[0]
+    else:
+        truth = source.dataset.drop_vars(source.schemas)
     with naming(title(source.truths) if source.truths else source.title):
-        if source.truths:
-            truth = joined(source.truths, source.request, observed=True)[0]
-        else:
-            truth = source.dataset.drop_vars(source.schemas)
         observed = source.request.observed
         if len(observed) not in (0, len(stacks)) or (
             len(observed) > 1 and not source.request.variable

@@ -90,11 +90,15 @@ def place_dims(array: xr.DataArray, roles: dict[str, str | None]) -> list[str]:
 def open_source(sources: Any, observations: Any, request: Request) -> Source:
     """Open forecasts and find each variable's schema; variables may differ in their levels."""
     forecasts, truths = forecasts_and_truths(sources, observations)
+    dataset, variables = joined(forecasts, request)
     with naming(title(forecasts)):
-        dataset, variables = joined(forecasts, request)
         names = resolve(variables, map(str, dataset.data_vars), "variable")
         # Any other name in `select` is left for the observations.
-        own = {n: x for n, x in request.select.items() if not truths or find_name(n, dataset.variables.keys() | dataset.dims)}
+        own = {
+            n: x
+            for n, x in request.select.items()
+            if not truths or find_name(n, dataset.variables.keys() | dataset.dims)
+        }
         options = {"member": request.member, "select": own, "roles": request.roles}
         schemas = {}
         for name in names or _forecast_names(dataset, request):
@@ -126,7 +130,8 @@ def joined(
         if format_of(source) not in GRIDS:
             raise ValueError("fields and their observations must be NetCDF, GRIB or Zarr")
         # Workers have their own folders. xarray opens a closed file again when it is read.
-        with open_store(source.absolute() if isinstance(source, Path) else source) as store:
+        found = source.absolute() if isinstance(source, Path) else source
+        with naming(title([source])), open_store(found) as store:
             group, variables = ("", []) if observed else store.forecasts(request)
             parts.append(store.observations() if observed else store.groups[group])
     if len(parts) == 1:
@@ -136,7 +141,9 @@ def joined(
         roles = dataset_roles(part, request)
         for name, array in part.variables.items():
             if units.setdefault(name, array.attrs.get("units")) != array.attrs.get("units"):
-                raise ValueError(f"the sources give {name!r} in different units; make them alike")
+                raise ValueError(
+                    f"{title(sources)} give {name!r} in different units; make them alike"
+                )
         lazy = {n: on_dask(array, roles) for n, array in part.data_vars.items() if array.ndim > 1}
         parts[number] = part.assign(lazy)
     try:
@@ -145,7 +152,7 @@ def joined(
             parts, "no_conflicts", "minimal", "minimal", join="exact", combine_attrs="override"
         ), variables
     except ValueError as error:
-        raise ValueError(f"the sources do not fit together as one grid ({error})") from None
+        raise ValueError(f"{title(sources)} do not fit together as one grid ({error})") from None
 
 
 def _along_what_differs(parts: list[xr.Dataset], request: Request) -> list[xr.Dataset]:

@@ -134,7 +134,9 @@ def place_labels(
             # Bare positions match nothing but the same positions.
             size = f" (of {field.numbered[name]})" if name in field.numbered else ""
             role = str(field.roles[name])
-            labels[role if role in LAT_LON and not size else name_key(name) + size] = field.keys[name]
+            labels[role if role in LAT_LON and not size else name_key(name) + size] = field.keys[
+                name
+            ]
     return pd.DataFrame(labels, index=field.keys.index)
 
 
