@@ -32,14 +32,16 @@ if "__path__" not in globals():
 from cp4gen.auto.choice import tune, tuning_size
 from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
+from cp4gen.auto.scores import NestedIntervals, tie_scores
 from cp4gen.bands.band import Band
 from cp4gen.bands.fields.fit import FieldFit
 from cp4gen.bands.fit import BandFit
 from cp4gen.bands.sets import Bands
+from cp4gen.conformal.context import context_names
 from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.limits import limits_from
-from cp4gen.conformal.predictor import Predictor
-from cp4gen.conformal.rank import conformal_quantile
+from cp4gen.conformal.predictor import Family, Predictor
+from cp4gen.conformal.rank import cases_needed, conformal_quantile
 from cp4gen.conformal.stored import read_model
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
@@ -254,6 +256,12 @@ class Auto(Predictor):
         sets. "mean_volume" minimises the mean, which may give up the hardest cases.
     max_components : int, optional
         The most ellipsoids in a set.
+    limits : (lower, upper), None or "auto"
+        Numbers, or one for each coordinate, with None for open. "auto" puts a floor of 0 where
+        the tuning observations are never negative, unless a case's own members are.
+    context : names of labels, None or "auto"
+        Labels of the cases that have their own bias and spread, and "season". "auto" tries the
+        season and the labels that recur, and keeps those that help.
     seed : int
         For the held-out cases and K-means.
 
@@ -273,6 +281,8 @@ class Auto(Predictor):
 
     objective: str = "log_volume"
     max_components: int | None = None
+    limits: Any = "auto"
+    context: str | Sequence[str] | None = "auto"
     seed: int = 0
 
     @property
@@ -283,7 +293,14 @@ class Auto(Predictor):
     def tuning_size(self, n: int) -> int:
         return tuning_size(n, self.alpha, self.objective)
 
-    def candidates(self, tuning: Cases) -> list[Fit]:
+    def held_out_size(self, cases: Cases) -> int:
+        # Band takes more of a long record, which each value of a label needs. In 1-d its interval
+        # is then the same here as there. Few cases are better split where none is wasted.
+        like_band = cases.dimension == 1 or cases.labels.keys() & context_names(self.context, cases)
+        is_long = len(cases) >= 20 * cases_needed(self.alpha)
+        return (Band() if like_band and is_long else self).tuning_size(len(cases))
+
+    def candidates(self, tuning: Cases) -> list[Any]:
         if self.max_components is not None:
             check_whole("max_components", self.max_components, least=1)
         fit = tune(tuning, **self.get_params())
@@ -292,8 +309,29 @@ class Auto(Predictor):
             warnings.warn(f"{cause}, so Auto uses an untuned score", stacklevel=3)
         return [fit]
 
-    def learned(self, fit: Fit, tuning: Cases) -> dict[str, Any]:
+    def learned(self, fit: Any, tuning: Cases) -> dict[str, Any]:
         return describe(fit, tuning)
+
+    def limits_of(self, fit: Any, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
+        # The first release could choose a published fit, which has none.
+        return fit.limits.of(cases.ensembles) if hasattr(fit, "limits") else None
+
+    def family(self, fit: Any, cases: Cases) -> Family:
+        if isinstance(fit, BandFit):
+            return NestedIntervals(fit, cases)
+        return super().family(fit, cases)
+
+    def least_scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        if isinstance(fit, BandFit):
+            return Band().least_scores(fit, cases)
+        return super().scores(fit, cases)
+
+    def scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        if isinstance(fit, BandFit):
+            return Band().scores(fit, cases)
+        if isinstance(fit, TunedFit) and not fit.shape.case_tilt:
+            return np.maximum(self.least_scores(fit, cases), tie_scores(cases, fit.limits))
+        return self.least_scores(fit, cases)
 
 
 METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto, Band)}

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import cp4gen
-from cp4gen.auto import candidates
+from cp4gen.auto import learning
 from cp4gen.auto.choice import tune, tuning_size
 from cp4gen.conformal.rank import cases_needed, conformal_rank
 from cp4gen.core.cases import Cases
@@ -27,6 +27,8 @@ def simulate(kind, n, seed=0, members=10, d=2):
         noise[:, 1:] /= 5
     elif kind == "heavy-tailed":
         noise = rng.standard_t(1.5, size=noise.shape)
+    elif kind == "skewed":
+        noise = np.exp(noise)
     elif kind == "two modes":
         noise[:, :, 0] += rng.choice([-15, 15], size=noise.shape[:2])
     draws = level + noise
@@ -96,6 +98,7 @@ def test_too_few_cases_give_an_untuned_score_and_a_warning():
         ("biased", 40, 10),
         ("heavy-tailed", 150, 10),
         ("two modes", 150, 20),
+        ("skewed", 150, 200),
         ("tied", 150, 10),
         ("tied", 150, 1),
     ],
@@ -105,7 +108,7 @@ def test_units_of_one_coordinate_do_not_matter(kind, n, members):
 
     def covered(scale, shift):
         moved, truth = ensembles * scale + shift, observations * scale + shift
-        regions = fitted(moved[:n], truth[:n]).predict(moved[n:])
+        regions = fitted(moved[:n], truth[:n], limits=None).predict(moved[n:])
         return regions.contains(truth[n:]), regions[:20].volume() / np.prod(scale)
 
     hits, volumes = covered([1, 1], [0, 0])
@@ -149,7 +152,23 @@ def test_two_modes_get_two_ellipsoids_unless_capped():
     assert free.volume().mean() < 0.5 * capped.volume().mean()
 
 
-def test_the_cap_holds_for_the_published_candidates_too():
+def test_more_members_buy_more_pieces_and_smaller_sets_under_skew():
+    ensembles, observations = simulate("skewed", 700, members=600)
+    sizes = []
+    for members in 10, 600:
+        model = fitted(ensembles[:400, :members], observations[:400])
+        new = ensembles[400:, :members]
+        threshold = np.quantile(model.nonconformity(new, observations[400:]), 0.9)
+        regions = cp4gen.Regions(model.predict(new).mixture, np.full(300, threshold))
+        sizes.append(np.median(regions.volume()))
+    # The density exceeds t on a disc of logs, and the area is the mean of 1 / density there.
+    logs = np.random.default_rng(0).normal(size=(100_000, 2))
+    density = stats.lognorm(1).pdf(np.exp(logs)).prod(axis=1)
+    least = np.mean((density >= np.quantile(density, 0.1)) / density)
+    assert model.k_ > 8 and sizes[1] < min(1.5 * least, 0.8 * sizes[0])
+
+
+def test_the_cap_holds_for_the_plain_candidates_too():
     ensembles, observations = simulate("heavy-tailed", 100)
     assert fitted(ensembles, observations, objective="mean_volume", max_components=4).k_ <= 4
 
@@ -157,14 +176,14 @@ def test_the_cap_holds_for_the_published_candidates_too():
 @pytest.mark.parametrize(("failing", "tuned"), [(lambda k: k == 1, True), (lambda k: True, False)])
 @pytest.mark.filterwarnings("ignore:no candidate could be fitted")
 def test_a_failed_candidate_is_left_out(monkeypatch, failing, tuned):
-    learn = candidates.learn
+    learn = learning.learn
 
-    def fragile(start, *arguments):
-        if failing(start.k):
+    def fragile(start, features, *arguments):
+        if failing(features.owned.shape[1]):
             raise np.linalg.LinAlgError("not positive definite")
-        return learn(start, *arguments)
+        return learn(start, features, *arguments)
 
-    monkeypatch.setattr(candidates, "learn", fragile)
+    monkeypatch.setattr(learning, "learn", fragile)
     ensembles, observations = simulate("biased", 60)
     model = fitted(ensembles, observations)
     assert (model.k_ > 1) == model.learned_["tuned"] == tuned
@@ -232,7 +251,15 @@ def test_any_shape_of_ensemble(members, d):
 def test_a_handful_of_tuning_cases_is_enough_not_to_fail(n):
     ensembles, observations = simulate("biased", 20)
     tuning = Cases(ensembles[:n], observations[:n])
-    fit = tune(tuning, alpha=0.1, objective="log_volume", max_components=None, seed=0)
+    fit = tune(
+        tuning,
+        alpha=0.1,
+        objective="log_volume",
+        max_components=None,
+        limits=None,
+        context=None,
+        seed=0,
+    )
     assert np.isfinite(fit(ensembles.copy()).score(observations[:, None])).all()
 
 

@@ -1,56 +1,58 @@
-"""Auto's choice among its candidates."""
+"""Stage 5, choice: which way of splitting, and which shape, give the smallest sets.
+
+Learned candidates have the same parameters, so they are screened on the cases that taught them.
+Only the best of each kind goes on to cross-validation, against the simplest.
+"""
 
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cp4gen.auto import constants
+from cp4gen.auto.features import nearest_errors
 from cp4gen.auto.fit import TunedFit, untuned_fit
-from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
-from cp4gen.conformal.groups import GroupedScores
+from cp4gen.auto.learning import Learner, Task, Trial, even_rows
+from cp4gen.auto.pieces import Splitter, splitter_for
+from cp4gen.auto.scores import NestedIntervals
+from cp4gen.auto.shape import Shape, plain_shape
+from cp4gen.bands import tuning as bands
+from cp4gen.bands.fit import BandFit
+from cp4gen.conformal.choice import choose, log_mean
+from cp4gen.conformal.context import context_names, no_context
 from cp4gen.conformal.holdout import folds_of
+from cp4gen.conformal.limits import limits_from
 from cp4gen.conformal.rank import cases_needed
-from cp4gen.conformal.timeline import clock, effective_size
 from cp4gen.core.cases import Cases
-from cp4gen.geometry.regions import Regions
-from cp4gen.mixtures.fits import BallFit, ClusterFit, common_beta
-from cp4gen.mixtures.mixture import Fit, Mixture, fit_mixtures, kernel_input
+from cp4gen.geometry.regions import Regions, limited
+from cp4gen.mixtures.mixture import fit_mixtures
+
+_log = logging.getLogger("cp4gen")
 
 
-class _Objective(NamedTuple):
-    """The share held out, and the powers p of mean(volume^p)^(1/p) that are minimised.
+class _Size(NamedTuple):
+    """The log of the sets' power-mean volume with the price of their pieces, and each case's pull.
 
-    A power near 0 gives the geometric mean. That of the choice is larger, or sets that shrink to
-    points on tied observations would outweigh all the others. `tilts` are the values of
-    `TunedFit.tilt` and `case_tilt` to try.
+    In 1-d, `penalties` are interval scores: the length, and 2 / alpha times the miss.
     """
 
-    share: float
-    learning_power: float
-    choosing_power: float
-    tilts: tuple[tuple[float, float], ...]
+    priced: float
+    pulls: np.ndarray
+    penalties: np.ndarray
 
 
-# Learns a fit and its variants from some rows of the tuning cases.
-_Candidate = Callable[[np.ndarray], Sequence[Fit]]
-# A mean suffers more from a noisy threshold, so it leaves more cases to calibrate on.
-_OBJECTIVES = {
-    "log_volume": _Objective(0.5, 0.01, 0.12, ((0.0, 0.0), (1.0, 0.0), (2.0, 0.0))),
-    "mean_volume": _Objective(0.25, 0.4, 1.0, ((0.0, 0.0), (1.0, 1.0), (2.0, 0.5))),
-}
-_FEWEST_CASES, _MOST_CASES, _MOST_MEMBERS = 10, 1500, 256
-# A bound on the multiplications in one step of the optimiser.
-_MOST_WORK = 5e7
-_FOLDS, _MOST_COMPARED, _MOST_MEASURED = 3, 600, 120
-# Doubling the ellipsoids must save 2% of the volume.
-_PRICE = 0.03
+class _Candidate(NamedTuple):
+    """`trial` learns without a fold of the tuning cases and tries that; `fit` learns from all."""
+
+    trial: Callable[[np.ndarray], Trial]
+    fit: Callable[[], TunedFit | BandFit]
 
 
-def tuning_size(n_cases: int, alpha: float, objective: str = "log_volume") -> int:
+def tuning_size(n: int, alpha: float, objective: str = "log_volume") -> int:
     """Return how many cases to hold out: about half, at most 1,500, and 0 when there are too few.
 
     The number left is one at which the rank rule wastes no coverage, such as 19 for alpha = 0.1.
@@ -59,44 +61,49 @@ def tuning_size(n_cases: int, alpha: float, objective: str = "log_volume") -> in
     [0, 11, 51, 501, 1500]
     """
     share, needed = _objective(objective).share, cases_needed(alpha)
-    if n_cases - needed < _FEWEST_CASES:
+    if n - needed < 10:
         return 0
-    misses = round((n_cases * (1 - share) + 1) * alpha)
+    misses = round((n * (1 - share) + 1) * alpha)
     left = max(needed, math.ceil(round(misses / alpha, 9)) - 1)
-    return min(max(n_cases - left, _FEWEST_CASES), _MOST_CASES)
+    return min(max(n - left, 10), constants.CASES[0])
 
 
 def tune(
-    tuning: Cases, *, alpha: float, objective: str, max_components: int | None, seed: int
-) -> Fit:
-    """Return the candidate whose cross-validated sets are smallest, learned on all these cases.
+    tuning: Cases,
+    *,
+    alpha: float,
+    objective: str,
+    max_components: int | None,
+    limits: Any,
+    context: Any,
+    seed: int,
+) -> TunedFit | BandFit:
+    """Return the fit whose sets are smallest; an untuned one with no cases, or if all fail."""
+    goal, ends, d = _objective(objective), limits_from(limits, tuning), tuning.dimension
+    has_context, members = bool(context_names(context, tuning)), tuning.members
+    # No fit could cover an observation that is past the limits.
+    possible = limited(np.zeros(len(tuning)), tuning.observed, ends.of(tuning.ensembles)) == 0
+    if n := int(possible.sum()):
+        cases = tuning if possible.all() else tuning[possible]
+        whole = Task(cases, np.arange(n), alpha, goal, ends, no_context(2, d), np.zeros((n, 2, d)))
+        with np.errstate(all="ignore"), _surviving():
+            task = whole.fewer(constants.CASES[1])
+            single = splitter_for(task.ensembles, task.cases.observed, seed)
+            with _surviving():
+                if has_context:
+                    whole = _with_context(whole, Learner(task, single), context)
+                    task = whole.fewer(constants.CASES[1])
+            finalists = _finalists(whole, task, single, min(members, max_components or members))
+            if d == 1:
+                finalists.insert(0, _interval(whole, task, limits, context))
+            return _validated(finalists, whole, task).fit()
+    return untuned_fit(members, ends)
 
-    Each pays a price for its ellipsoids, so that the simpler of two near-equal candidates wins.
-    With no cases, or if every candidate fails, the fit is an untuned one.
-    """
-    goal = _objective(objective)
-    if len(tuning):
-        members = tuning.members
-        most = min(members, max_components or members)
-        tuning = _evenly(tuning, max(int(_MOST_WORK / tuning.dimension**3), _FEWEST_CASES))
-        tuning = _fewer_members(tuning, seed)
-        with np.errstate(all="ignore"):
-            candidates = _learned_candidates(tuning, alpha, goal, most, seed)
-            if objective == "mean_volume":
-                candidates += _published_candidates(tuning, members, most, seed)
-            measured = _measured(candidates, tuning, alpha, goal)
-            while measured:
-                best = choose([1] * len(measured), lambda position: measured[position][0])
-                _, candidate, variant = measured.pop(best)
-                with _surviving():
-                    return candidate(np.arange(len(tuning)))[variant]
-    return untuned_fit(tuning.members, tuning.dimension)
 
-
-def _objective(name: str) -> _Objective:
-    if name not in tuple(_OBJECTIVES):
+def _objective(name: str) -> constants.Objective:
+    if name not in tuple(constants.OBJECTIVES):
         raise ValueError(f"objective must be 'log_volume' or 'mean_volume', not {name!r}")
-    return _OBJECTIVES[name]
+    return constants.OBJECTIVES[name]
 
 
 @contextmanager
@@ -105,128 +112,175 @@ def _surviving() -> Iterator[None]:
     try:
         yield
     except (ValueError, ArithmeticError) as error:
-        logging.getLogger("cp4gen").info("Auto left out a candidate that failed: %s", error)
+        _log.info("Auto left out a candidate that failed: %s", error)
 
 
-def _even_rows(n: int, count: int) -> np.ndarray:
-    return np.linspace(0, n - 1, min(count, n)).round().astype(int)
+def _with_context(whole: Task, single: Learner, setting: Any) -> Task:
+    """Learn the context from what one ellipsoid leaves of every tuning case's error."""
+    mixture = fit_mixtures(single.fit(single.learned()), whole.cases)
+    sizes = np.linalg.norm(mixture.factors[:, 0], axis=2)
+    errors = (whole.cases.observed - mixture.centers[:, 0]) / sizes
+    context, effects = bands.shift_and_scale(setting, whole.cases, errors, sizes)
+    return replace(whole, context=context, effects=effects)
 
 
-def _evenly(cases: Cases, count: int) -> Cases:
-    return cases if count >= len(cases) else cases[_even_rows(len(cases), count)]
+def _splitters(task: Task, single: Splitter, most: int) -> Iterator[list[Splitter]]:
+    """Yield one piece, clusters, neighbourhoods and EM's pieces, each with its likeliest first."""
+    n, members, d = task.cases.ensembles.shape
+    most = min(most, constants.MOST_PIECES, max(int(constants.MOST_WORK / (n * d**3)), 1))
+    yield [single]
+    counts = dict.fromkeys(min(k, most) for k in constants.CLUSTERS)
+    yield [replace(single, k=k) for k in counts if k > 1]
+    if most > 2:
+        fine, observed = replace(single, k=most), task.cases.observed - task.effects[:, 0]
+        errors = nearest_errors(fine(task.ensembles), single.standardise(observed))[1]
+        # Never 0, which would mean no blending: observations may sit exactly on members.
+        distance = max(float(np.quantile(np.linalg.norm(errors, axis=1), 0.9)), constants.TINY)
+        yield [replace(fine, reach=distance * v ** (1 / d)) for v in constants.NEIGHBOURHOODS]
+    k = min(round(math.sqrt(members / d)), most, constants.MOST_PIECES // 2)
+    if k > 1 and constants.EM_ROUNDS:
+        yield [replace(single, k=k, rounds=constants.EM_ROUNDS)]
 
 
-def _fewer_members(cases: Cases, seed: int) -> Cases:
-    """Return a stratified sample of the members that are present, when there are very many."""
-    if cases.members <= _MOST_MEMBERS:
-        return cases
-    jitter = np.random.default_rng(seed).random(_MOST_MEMBERS)
-    places = (np.arange(_MOST_MEMBERS) + jitter) / _MOST_MEMBERS
-    present = (members[~np.isnan(members).any(axis=1)] for members in cases.ensembles)
-    sampled = [members[(places * len(members)).astype(int)] for members in present]
-    return replace(cases, ensembles=np.stack(sampled), confidence=None)
-
-
-def _learned_candidates(
-    tuning: Cases, alpha: float, goal: _Objective, most: int, seed: int
-) -> list[_Candidate]:
-    from cp4gen.auto.candidates import layouts, learner
-
-    arrays = kernel_input(tuning.ensembles), kernel_input(tuning.observed)
-    affordable = max(1, int(_MOST_WORK / (len(tuning) * tuning.dimension**3)))
-
-    worth = _worth(tuning)
-
-    def candidate(layout: TunedFit) -> _Candidate:
-        learn = learner(layout, *arrays, alpha, goal.learning_power, worth)
-        return lambda rows: _tilted(learn(rows), goal.tilts)
-
-    candidates = []
-    with _surviving():
-        for layout in layouts(*arrays, min(most, affordable), seed):
+def _finalists(whole: Task, task: Task, single: Splitter, most: int) -> list[_Candidate]:
+    """Return the simplest candidate, and any learned one and any plain one that may beat it."""
+    learned: list[tuple[_Size, _Candidate]] = []
+    plain: list[tuple[_Size, _Candidate]] = []
+    (n, members, d), (tilt, case_tilt) = task.cases.ensembles.shape, task.objective.tilts[1]
+    density = replace(plain_shape(d), floor=constants.TINY, tilt=tilt, case_tilt=case_tilt)
+    for run in _splitters(task, single, most):
+        for splitter in run:
             with _surviving():
-                candidates.append(candidate(layout))
-    return candidates
-
-
-def _worth(tuning: Cases) -> float:
-    """Return what a case counts for beside an independent one, by the ranks of the errors."""
-    errors = np.nanmean(tuning.ensembles, axis=1) - tuning.observed
-    ranks = GroupedScores(errors, None).uniform_ranks(errors, None, new=False)
-    return effective_size(ranks, clock(tuning)) / len(tuning)
-
-
-def _tilted(fit: TunedFit, tilts: Sequence[tuple[float, float]]) -> list[Fit]:
-    distinct = dict.fromkeys((within * (fit.k > 1), between) for within, between in tilts)
-    return [replace(fit, tilt=within, case_tilt=between) for within, between in distinct]
-
-
-def _published_candidates(tuning: Cases, members: int, most: int, seed: int) -> list[_Candidate]:
-    """Return plain CP4Gen for a few K, and PCP, which have nothing to learn."""
-    from cp4gen.auto.candidates import CLUSTER_COUNTS
-
-    beta, largest = common_beta(tuning), min(most, members - 1)
-    fits: list[Fit] = [ClusterFit(k, beta, seed) for k in CLUSTER_COUNTS if k <= largest]
-    # Thousands of balls are slow to measure, and neighbourhoods do their job.
-    if most == members <= _MOST_MEMBERS:
-        fits.append(BallFit(most))
-
-    def candidate(fit: Fit) -> _Candidate:
-        return lambda rows: [fit]
-
-    return list(map(candidate, fits))
-
-
-def _measured(
-    candidates: list[_Candidate], tuning: Cases, alpha: float, goal: _Objective
-) -> list[tuple[float, _Candidate, int]]:
-    """Return the candidates and variants that work, each after the size of its sets."""
-    if len(candidates) == 1 or len(tuning) < _FOLDS:
-        return [(0.0, candidate, 0) for candidate in candidates]
-    rows = _even_rows(len(tuning), _MOST_COMPARED)
-    folds = [rows[fold] for fold in folds_of(tuning[rows], _FOLDS)]
-    worth = _worth(tuning)
-    ranking: list[tuple[float, _Candidate, int]] = []
-    errors = []
-    for learn in candidates:
+                learner = Learner(task, splitter)
+                if splitter.rounds or (case_tilt and not splitter.reach):
+                    plain.append(_plain(learner, density))
+                learned.append(_learned(learner, whole))
+                if splitter is run[0] and not _winner(task, [learned[0][0], learned[-1][0]]):
+                    break
+    # PCP's equal balls. Thousands are slow to measure, and neighbourhoods do their job.
+    if case_tilt and 1 < most == members <= constants.MOST_MEMBERS:
         with _surviving():
-            learned = [learn(np.setdiff1d(rows, fold)) for fold in folds]
-            for variant, fits in enumerate(zip(*learned, strict=True)):
-                mixture, scores = _out_of_fold(fits, [tuning[fold] for fold in folds])
-                size, error, count = _size(mixture, scores, alpha, goal.choosing_power, worth)
-                errors.append(error)
-                if isinstance(fits[0], TunedFit) and fits[0].k > 1:
-                    # One of many noisy figures is low by luck, so each must win by a margin.
-                    size += error / 2 + max(error, errors[0]) ** 2
-                # The last term keeps candidates that tie in order, whatever the rounding.
-                size += _PRICE * math.log(count) + 1e-6 * len(ranking)
-                ranking.append((size, learn, variant))
-    return ranking
+            balls = Learner(task, replace(single, k=members))
+            plain.append(_plain(balls, replace(plain_shape(d), floor=1.0)))
+    if not learned:
+        raise ValueError("no candidate could be learned")
+    finalists = [learned[0][1]]
+    # The simplest flatters itself by about its parameters for each case, and a plain one cannot.
+    for group, slack in ([learned[0], *plain], (d + 7) ** 2 / (2 * task.worth * n)), (learned, 0):
+        if best := _winner(task, [size for size, _ in group], slack):
+            finalists.append(group[best][1])
+    return finalists
 
 
-def _out_of_fold(fits: Sequence[Fit], folds: list[Cases]) -> tuple[Mixture, np.ndarray]:
-    """Return some cases' mixtures and all their scores, each from the fit that did not see it."""
-    samples, scores = [], []
-    for fit, fold in zip(fits, folds, strict=True):
-        mixture = fit_mixtures(fit, fold)
-        scores.append(mixture.score(fold.observed[:, None])[:, 0])
-        samples.append(mixture[_even_rows(len(fold), _MOST_MEASURED // _FOLDS)].arrays())
-    return Mixture(*map(np.concatenate, zip(*samples, strict=True))), np.concatenate(scores)
+def _learned(learner: Learner, whole: Task) -> tuple[_Size, _Candidate]:
+    task, splitter, shape = learner.task, learner.splitter, learner.learned()
+    pairs = dict.fromkeys((own * (splitter.k > 1), case) for own, case in task.objective.tilts)
+    shapes = [replace(shape, tilt=own, case_tilt=case) for own, case in pairs]
+    sizes = [_size(task, [learner.trial(each, np.arange(len(task.rows)))]) for each in shapes]
+    best = _winner(task, sizes)
+
+    def tilted(shape: Shape) -> Shape:
+        return replace(shape, tilt=shapes[best].tilt, case_tilt=shapes[best].case_tilt)
+
+    def trial(fold: np.ndarray) -> Trial:
+        new = np.isin(task.rows, fold)
+        return learner.trial(tilted(learner.learned(~new)), np.flatnonzero(new))
+
+    def fit() -> TunedFit:
+        if len((more := whole.fewer(constants.CASES[0])).rows) == len(task.rows):
+            return learner.fit(shapes[best])
+        last = Learner(more, splitter)
+        return last.fit(tilted(last.learned()))
+
+    return sizes[best], _Candidate(trial, fit)
 
 
-def _size(
-    mixture: Mixture, scores: np.ndarray, alpha: float, power: float, worth: float
-) -> tuple[float, float, float]:
-    """Return the log of the sets' power-mean volume, its standard error, and their complexity."""
+def _plain(learner: Learner, shape: Shape) -> tuple[_Size, _Candidate]:
+    """Pieces as they are, which suits a generator that needs no correction."""
+    task = learner.task
+
+    def trial(fold: np.ndarray) -> Trial:
+        return learner.trial(shape, np.flatnonzero(np.isin(task.rows, fold)))
+
+    def fit() -> TunedFit:
+        return replace(learner.fit(shape), context=no_context(2, task.cases.dimension))
+
+    return _size(task, [trial(task.rows)]), _Candidate(trial, fit)
+
+
+def _interval(whole: Task, task: Task, limits: Any, context: Any) -> _Candidate:
+    def trial(fold: np.ndarray) -> Trial:
+        fit = bands.tune(whole.cases[np.setdiff1d(whole.rows, fold)], limits, context)
+        rows = np.flatnonzero(np.isin(task.rows, fold))
+        family = NestedIntervals(replace(fit, limits=task.limits), task.cases[rows])
+        return rows, family, family.scores(task.cases.observed[rows])
+
+    def fit() -> BandFit:
+        return replace(bands.tune(whole.cases, limits, context), limits=task.limits)
+
+    return _Candidate(trial, fit)
+
+
+def _validated(finalists: list[_Candidate], whole: Task, task: Task) -> _Candidate:
+    """Let each finalist challenge the best before it, on folds that neither has seen."""
+    folds = [fold for fold in folds_of(whole.cases, 3) if np.isin(fold, task.rows).any()]
+    best = finalists[0]
+    sizes: list[_Size] = []
+    for each in finalists if min(len(finalists), len(folds)) > 1 else ():
+        with _surviving():
+            size = _size(task, list(map(each.trial, folds)))
+            if not sizes or (_winner(task, [sizes[-1], size]) and _is_safe(task, size, sizes[0])):
+                best, sizes = each, [*sizes, size]
+    return best
+
+
+def _winner(task: Task, sizes: Sequence[_Size], slack: float = 0.0) -> int:
+    """Return the place of the least size, after a margin for the noise in beating the first."""
+
+    def cost(at: int) -> float:
+        error = _error(task, sizes[at].pulls - sizes[0].pulls)
+        margin = float(np.dot(constants.MARGINS, [error, min(error, 1) ** 2])) - slack * (at > 0)
+        return round(sizes[at].priced + margin, 5)  # So that candidates that tie keep their order.
+
+    return choose([1] * len(sizes), cost)
+
+
+def _is_safe(task: Task, size: _Size, band: _Size) -> bool:
+    """In 1-d, whether shorter sets are not bought with worse misses than Band's interval has."""
+    excess = size.penalties - band.penalties
+    return bool(excess.mean() + constants.MARGINS[0] * _error(task, excess) <= 0)
+
+
+def _error(task: Task, differences: np.ndarray) -> float:
+    return float(differences.std()) / math.sqrt(task.worth * len(differences))
+
+
+def _size(task: Task, trials: Sequence[Trial]) -> _Size:
+    scores, alpha, power = np.empty(len(task.rows)), task.alpha, task.objective.choosing_power
+    for rows, _, own in trials:
+        scores[rows] = own
     if not np.isfinite(scores).all():
         raise ValueError("some scores are not finite")
     # Thresholds about a standard error below and above the quantile, each a mean over ranks.
-    steps = math.sqrt(alpha * (1 - alpha) / (worth * len(scores))) * np.linspace(0.2, 1.8, 5)
-    sizes = []
-    for levels in 1 - alpha - steps, 1 - alpha + steps:
-        threshold = np.quantile(scores, levels.clip(0, 1)).mean()
-        regions = Regions(mixture, np.full(len(mixture), threshold))
-        size = log_mean(power * regions.log_volume(tolerance=TUNING_TOLERANCE)) / power
-        sizes.append(max(size, -1e6))  # Sets that are all points have no log-volume.
-    low, high = sizes
-    return (low + high) / 2, (high - low) / 2, max(float(regions.complexity.mean()), 1.0)
+    error = math.sqrt(alpha * (1 - alpha) / (task.worth * len(scores)))
+    levels = 1 - alpha + error * np.outer([-1, 1], np.linspace(0.2, 1.8, 5))
+    thresholds, sizes = np.quantile(scores, levels.clip(0, 1)).mean(axis=1), []
+
+    def sets_at(threshold: float) -> Regions:
+        parts: Any = [family.sets(np.full(len(rows), threshold)) for rows, family, _ in trials]
+        return Regions.joined(parts, {})
+
+    for threshold in thresholds:
+        sets = sets_at(threshold)[even_rows(len(scores), constants.CASES[2])]
+        # Each volume is rough, and their mean is not. Sets that are all points have no log-volume.
+        sizes.append(max(log_mean(power * sets.log_volume(points=16)) / power, -1e6))
+    pulls = np.interp(scores, thresholds, [0, (sizes[1] - sizes[0]) / (2 * error)])
+    counts, penalties = [sets.complexity, np.ones(1)], np.zeros(len(scores))
+    # The mean volume is allowed to give cases up.
+    if sets.dimension == 1 and not task.objective.tilts[1][1]:
+        counts[1], sets = sets.interval_counts(), sets_at(thresholds.mean())
+        order = np.concatenate([rows for rows, _, _ in trials])
+        misses = np.abs(sets.nearest(observed := task.cases.observed[order]) - observed)[:, 0]
+        penalties[order] = sets.volume() + 2 / alpha * misses
+    price = constants.PRICES @ np.log(np.maximum([each.mean() for each in counts], 1))
+    return _Size(float(np.mean(sizes) + price), pulls, penalties)

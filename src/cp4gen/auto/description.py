@@ -5,19 +5,20 @@ from typing import Any
 import numpy as np
 
 from cp4gen.auto.fit import TunedFit
+from cp4gen.bands.fit import BandFit
 from cp4gen.core.cases import Cases
-from cp4gen.mixtures.fits import BallFit, ClusterFit
-from cp4gen.mixtures.mixture import Fit, fit_mixtures
+from cp4gen.core.text import listed
+from cp4gen.mixtures.mixture import fit_mixtures
 
-_MOST_NAMED, _MOST_MEASURED, _NOTABLE_RATIO = 6, 120, 1.15
-_SHARE_COMPARED = 0.8
-
-
-def is_tuned(fit: Fit) -> bool:
-    return not isinstance(fit, TunedFit) or fit.floor > 0
+# These only word the summary.
+_MOST_NAMED, _MOST_COUNTED, _NOTABLE_RATIO, _SHARE_COMPARED = 6, 60, 1.15, 0.8
 
 
-def describe(fit: Fit, tuning: Cases) -> dict[str, Any]:
+def is_tuned(fit: TunedFit | BandFit) -> bool:
+    return isinstance(fit, BandFit) or fit.shape.floor > 0
+
+
+def describe(fit: TunedFit | BandFit, tuning: Cases) -> dict[str, Any]:
     """Return what tuning found, as plain numbers and a `summary` in words.
 
     `bias` is the mean of ensemble mean - observation for each coordinate, in the data's units.
@@ -26,6 +27,7 @@ def describe(fit: Fit, tuning: Cases) -> dict[str, Any]:
     """
     tuned = is_tuned(fit)
     facts: dict[str, Any] = {"tuned": tuned, "tuning_cases": len(tuning), "k": fit.k}
+    facts["context"] = list(fit.context.names)
     if not tuned:
         cause = (
             "No candidate could be fitted" if len(tuning) else "There were too few cases to tune on"
@@ -37,19 +39,21 @@ def describe(fit: Fit, tuning: Cases) -> dict[str, Any]:
         return facts | {"bias": None, "too_narrow": None, "components": 1.0, "summary": summary}
     names = tuning.coordinates or [f"coordinate {j}" for j in range(tuning.dimension)]
     bias, too_narrow = _bias_and_narrowness(tuning)
-    offsets = fit_mixtures(fit, tuning[:: -(-len(tuning) // _MOST_MEASURED)]).offsets
-    components = float(np.isfinite(offsets).sum(axis=1).mean())
+    components = 1.0
+    if isinstance(fit, TunedFit) and fit.k > 1:
+        offsets = fit_mixtures(fit, tuning[:: -(-len(tuning) // _MOST_COUNTED)]).offsets
+        components = float(np.isfinite(offsets).sum(axis=1).mean())
     sentences = [f"Tuned on {len(tuning):,} cases."]
     sentences += list(map(_coordinate_in_words, names[:_MOST_NAMED], bias, too_narrow))
     if len(names) > _MOST_NAMED:
         sentences.append(f"The other {len(names) - _MOST_NAMED} coordinates are not listed here.")
     sentences.append(_sets_in_words(fit, components))
-    return facts | {
-        "bias": bias,
-        "too_narrow": too_narrow,
-        "components": components,
-        "summary": " ".join(sentences),
-    }
+    if fit.context.names:
+        sentences.append(f"It uses the context {listed(fit.context.names)}.")
+    if fit.limits.inferred and (floored := fit.limits.lower == 0).any():
+        sentences.append(f"Sets stop at 0 in {listed(np.array(names)[floored], 3)}.")
+    facts |= {"bias": bias, "too_narrow": too_narrow, "components": components}
+    return facts | {"summary": " ".join(sentences)}
 
 
 def _bias_and_narrowness(tuning: Cases) -> tuple[list[float], list[float | None]]:
@@ -98,12 +102,11 @@ def _coordinate_in_words(name: str, bias: float, too_narrow: float | None) -> st
     return f"In {name} the ensemble {level} and {spread}."
 
 
-def _sets_in_words(fit: Fit, components: float) -> str:
-    if isinstance(fit, BallFit):
-        return f"Plain PCP did best: each set is K = {fit.k} equal balls."
-    if isinstance(fit, ClusterFit):
-        return f"Plain CP4Gen did best, with K = {fit.k}."
+def _sets_in_words(fit: TunedFit | BandFit, components: float) -> str:
+    if isinstance(fit, BandFit):
+        return "Each set is one interval, as Band makes it."
+    plain = "" if fit.shape.common.any() else ", with no correction"
     if fit.k == 1:
-        return "Each set is one ellipsoid (K = 1)."
+        return f"Each set is one ellipsoid (K = 1){plain}."
     average = f", {components:.1f} on average" if components < fit.k - 0.05 else ""
-    return f"Each set is a union of at most K = {fit.k} ellipsoids{average}."
+    return f"Each set is a union of at most K = {fit.k} ellipsoids{average}{plain}."

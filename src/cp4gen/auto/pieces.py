@@ -1,15 +1,14 @@
-"""The moments of each ensemble and of the pieces that Auto splits it into."""
+"""Stage 1, pieces: how each ensemble is split, and the moments of its parts."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from cp4gen.core.compiled import kernel
-from cp4gen.mixtures.kmeans import cluster_labels
-
-# Blended pieces whose means are closer than this share of the reach become one.
-_SAME_PIECE = 1 / math.e
+from cp4gen.auto import constants
+from cp4gen.core.checks import LARGEST_VALUE
+from cp4gen.mixtures.mixture import kernel_input
 
 
 class Pieces(NamedTuple):
@@ -29,31 +28,72 @@ class Pieces(NamedTuple):
     owned: np.ndarray
 
 
-def split_ensembles(ensembles: np.ndarray, k: int, reach: float, seed: int) -> Pieces:
-    """Split each ensemble into k K-means clusters, or into its members if there are no more.
+@dataclass(frozen=True, eq=False)
+class Splitter:
+    """Splits ensembles, less `location` and over `unit`, into k K-means clusters or their members.
 
-    With a positive `reach`, each cluster is then blended with its neighbours, with weights
+    With a `reach`, each cluster is blended with its neighbours, with weights
     exp(-distance^2 / (2 reach^2)). Its share becomes a local density, and the clusters of one
-    mode merge, so that each case finds its own number of pieces.
+    mode merge, so that each case finds its own number of pieces. With `rounds` of EM, the pieces
+    overlap instead, and follow a skewed or curved ensemble.
     """
-    n, members, d = ensembles.shape
-    if 1 < k < members:
-        labels = cluster_labels(ensembles, k, seed)
-    else:
-        labels = np.where(np.isnan(ensembles.sum(axis=2)), -1, np.arange(members) % k)
-    origin = ensembles[np.arange(n), (labels >= 0).argmax(axis=1)]
-    shares, means, scatters = np.zeros((n, k)), np.zeros((n, k, d)), np.zeros((n, k, d, d))
-    # Measured from a member, a constant coordinate has no spread at all, whatever the rounding.
-    _cluster_moments(ensembles - origin[:, None], labels, shares, means, scatters)
-    mean = weighted_sum(shares, means)
-    shifts = means - mean[:, None]
-    spread = np.sqrt(weighted_sum(shares, shifts**2 + np.diagonal(scatters, axis1=2, axis2=3)))
-    pieces = Pieces(origin + mean, spread, shifts, scatters, shares, (shares > 0).astype(float))
-    if reach == 0:
-        return pieces
-    blended = Pieces(pieces.mean, spread, *map(np.zeros_like, pieces[2:]))
-    _blend(shifts, scatters, shares, float(reach), *blended[2:])
-    return blended
+
+    location: np.ndarray
+    unit: np.ndarray
+    k: int = 1
+    reach: float = 0.0
+    seed: int = 0
+    rounds: int = 0
+
+    def __call__(self, ensembles: np.ndarray) -> Pieces:
+        if self.rounds:
+            members = thinned(ensembles, constants.MOST_MEMBERS * self.k, self.seed)
+            return _overlapping(self.standardise(members), self.k, self.rounds, self.seed)
+        pieces = _clusters(self.standardise(ensembles), self.k, self.seed)
+        if not self.reach:
+            return pieces
+        from cp4gen.auto.kernels import blend
+
+        blended = Pieces(*pieces[:2], *map(np.zeros_like, pieces[2:]))
+        blend(*pieces[2:5], float(self.reach), *blended[2:])
+        return blended
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return ((kernel_input(values) - self.location) / self.unit).clip(
+            -LARGEST_VALUE, LARGEST_VALUE
+        )
+
+
+def splitter_for(ensembles: np.ndarray, observations: np.ndarray, seed: int) -> Splitter:
+    """Return the splitter of one piece, in units that move with those of each coordinate.
+
+    The unit follows the gaps between neighbouring members. Unlike a standard deviation it is the
+    width of a mode, so that K-means splits along the coordinates that have several.
+    """
+    _, members, d = ensembles.shape
+    location = np.nanmedian(ensembles, axis=(0, 1))
+    roots = np.sqrt(np.diff(np.sort(ensembles, axis=1), axis=1))
+    gap = typical(np.nansum(roots, axis=1) / np.maximum(np.isfinite(roots).sum(axis=1), 1), 0) ** 2
+    variation = typical(np.abs(observations - location), 0)
+    distance = np.nanmean(np.abs(ensembles - location), axis=(0, 1))
+    options = [members * gap, variation, distance, np.ones(d)]
+    return Splitter(location, np.select([each > 0 for each in options], options), seed=seed)
+
+
+def thinned(ensembles: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return a stratified sample of the members that are present, if there are more than count."""
+    if ensembles.shape[1] <= count:
+        return ensembles
+    places = (np.arange(count) + np.random.default_rng(seed).random(count)) / count
+    present = (members[~np.isnan(members).any(axis=1)] for members in ensembles)
+    sampled = [members[(places * len(members)).astype(int)] for members in present]
+    return np.reshape(sampled, (len(ensembles), count, ensembles.shape[2]))
+
+
+def typical(sizes: np.ndarray, negligible: float = 1e-9) -> np.ndarray:
+    """Return the mean over the cases, capping the largest few unless they are all there is."""
+    cap = 2 * np.quantile(sizes, 0.95, axis=0, method="lower")
+    return np.minimum(sizes, np.where(cap > negligible, cap, np.inf)).mean(axis=0)
 
 
 def weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -65,87 +105,36 @@ def weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return total
 
 
-@kernel
-def _cluster_moments(
-    members: np.ndarray,
-    labels: np.ndarray,
-    shares: np.ndarray,
-    means: np.ndarray,
-    scatters: np.ndarray,
-) -> None:
-    n, k, d = means.shape
-    for case in range(n):
-        present = 0
-        for member in range(members.shape[1]):
-            c = labels[case, member]
-            if c >= 0:
-                present += 1
-                shares[case, c] += 1
-                for i in range(d):
-                    means[case, c, i] += members[case, member, i]
-        for c in range(k):
-            for i in range(d):
-                means[case, c, i] /= max(shares[case, c], 1.0)
-        for member in range(members.shape[1]):
-            c = labels[case, member]
-            if c >= 0:
-                for i in range(d):
-                    step = (members[case, member, i] - means[case, c, i]) / shares[case, c]
-                    for j in range(d):
-                        scatters[case, c, i, j] += step * (
-                            members[case, member, j] - means[case, c, j]
-                        )
-        for c in range(k):
-            shares[case, c] /= present
+def _clusters(ensembles: np.ndarray, k: int, seed: int) -> Pieces:
+    from cp4gen.auto.kernels import cluster_moments
+    from cp4gen.mixtures.kmeans import cluster_labels
+
+    n, members, d = ensembles.shape
+    if 1 < k < members:
+        labels = cluster_labels(ensembles, k, seed)
+    else:
+        labels = np.where(np.isnan(ensembles.sum(axis=2)), -1, np.arange(members) % k)
+    origin = ensembles[np.arange(n), (labels >= 0).argmax(axis=1)]
+    shares, means, scatters = np.zeros((n, k)), np.zeros((n, k, d)), np.zeros((n, k, d, d))
+    # Measured from a member, a constant coordinate has no spread at all, whatever the rounding.
+    cluster_moments(ensembles - origin[:, None], labels, shares, means, scatters)
+    mean = weighted_sum(shares, means)
+    shifts = means - mean[:, None]
+    spread = np.sqrt(weighted_sum(shares, shifts**2 + np.diagonal(scatters, axis1=2, axis2=3)))
+    return Pieces(origin + mean, spread, shifts, scatters, shares, (shares > 0).astype(float))
 
 
-@kernel
-def _blend(
-    means: np.ndarray,
-    scatters: np.ndarray,
-    shares: np.ndarray,
-    reach: float,
-    new_means: np.ndarray,
-    new_scatters: np.ndarray,
-    densities: np.ndarray,
-    owned: np.ndarray,
-) -> None:
-    n, k, d = means.shape
-    weights, mean = np.empty(k), np.empty(d)
-    for case in range(n):
-        used = 0
-        for a in range(k):
-            if shares[case, a] == 0:
-                continue
-            density = 0.0
-            for b in range(k):
-                distance = 0.0
-                for i in range(d):
-                    distance += (means[case, a, i] - means[case, b, i]) ** 2
-                weights[b] = shares[case, b] * math.exp(-distance / (2 * reach**2))
-                density += weights[b]
-            for i in range(d):
-                mean[i] = 0.0
-                for b in range(k):
-                    mean[i] += weights[b] / density * means[case, b, i]
-            piece, nearest = used, (_SAME_PIECE * reach) ** 2
-            for b in range(used):
-                distance = 0.0
-                for i in range(d):
-                    distance += (mean[i] - new_means[case, b, i]) ** 2
-                if distance < nearest:
-                    piece = b
-                    break
-            owned[case, piece] += shares[case, a] / density
-            if piece < used:
-                continue
-            used += 1
-            densities[case, piece] = density
-            for i in range(d):
-                new_means[case, piece, i] = mean[i]
-                for j in range(d):
-                    for b in range(k):
-                        apart = (means[case, b, i] - mean[i]) * (means[case, b, j] - mean[j])
-                        new_scatters[case, piece, i, j] += (
-                            weights[b] / density * (scatters[case, b, i, j] + apart)
-                        )
+def _overlapping(ensembles: np.ndarray, k: int, rounds: int, seed: int) -> Pieces:
+    """EM where each ensemble is round, so that K-means does not start by slicing it lengthwise."""
+    from cp4gen.mixtures.em import refined
+    from cp4gen.mixtures.kmeans import cluster_labels
+
+    whole, d = _clusters(ensembles, 1, seed), ensembles.shape[2]
+    ridge = constants.TINY**2 * (1 + whole.spread[:, None] ** 2) * np.eye(d)
+    root = np.linalg.cholesky(whole.scatters[:, 0] + ridge)
+    members = (ensembles - whole.mean[:, None]) @ np.linalg.inv(root).swapaxes(1, 2)
+    found = refined(members, cluster_labels(members, k, seed), k, constants.TINY, rounds, prior=d)
+    log_sizes = np.log(np.einsum("nkii->nki", found.factors) * math.sqrt(2 * math.pi)).sum(axis=2)
+    shares, factors = np.exp(log_sizes - found.offsets), root[:, None] @ found.factors
+    moments = found.centers @ root.swapaxes(1, 2), factors @ factors.swapaxes(2, 3)
+    return Pieces(whole.mean, whole.spread, *moments, shares, (shares > 0).astype(float))

@@ -51,7 +51,7 @@ def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
     fit = replace(fit, parameters=parameters, frame=frame)
 
     errors, sizes = _errors_and_sizes(fit, tuning)
-    learned, effects = _context(context, tuning, errors, sizes)
+    learned, effects = shift_and_scale(context, tuning, errors, sizes)
     errors = errors - effects[:, 0] / sizes
     examples = Examples(model.features(raw, frame, effects[rows]), truth, lower, upper, sizes[rows])
     parameters = improved(parameters, examples, _worth(errors[rows], some))
@@ -92,7 +92,7 @@ def _errors_and_sizes(fit: BandFit, cases: Cases) -> tuple[np.ndarray, np.ndarra
     return errors, sizes
 
 
-def _context(
+def shift_and_scale(
     setting: Any, tuning: Cases, errors: np.ndarray, sizes: np.ndarray
 ) -> tuple[Context, np.ndarray]:
     """Learn two effects: on the error, and on the size of what is then left of it."""

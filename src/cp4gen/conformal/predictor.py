@@ -372,11 +372,15 @@ class Predictor(ABC):
         if not len(cases.observed):
             raise ValueError("there are no cases to calibrate on")
         seed = check_whole("seed", getattr(self, "seed", 0), least=0)
-        return holdout_mask(cases, self.tuning_size(len(cases)), self.alpha, seed)
+        return holdout_mask(cases, self.held_out_size(cases), self.alpha, seed)
+
+    def held_out_size(self, cases: Cases) -> int:
+        """Return the `tuning_size` of these cases; a method may look at more than their count."""
+        return self.tuning_size(len(cases))
 
     def tuning_cases(self, cases: Cases, held_out: np.ndarray) -> Cases:
         """Return the held-out cases that `candidates` is given."""
-        return tuning_cases(cases, held_out, self.tuning_size(len(cases)))
+        return tuning_cases(cases, held_out, self.held_out_size(cases))
 
     def tuning_sets(self, fit: Any, tuning: Cases) -> Sets:
         """Return the tuning cases' sets at their own threshold, at most their largest score."""

@@ -50,8 +50,31 @@ def _from_version_1(sections: Sections) -> Sections:
     """Version 1 had three sections, and running levels with no history."""
     classes = {"method": sections["method"].pop("name").replace("-", "")}
     classes["fit"] = sections["fit"].pop("kind")
+    if classes["method"] == "Auto":
+        sections["method"] |= {"limits": None, "context": None}
+    if classes["fit"] == "TunedFit":
+        sections["fit"] = _staged_fit(sections["fit"])
     calibration = sections["calibration"]
     names = ("members", "dimension", "coordinates", "reading")
     expected = {name: calibration.pop(name) for name in names}
     tracking: dict[str, Any] = {"levels": calibration.pop("levels"), "moves": {}}
     return {**sections, "classes": classes, "expected": expected, "tracking": tracking}
+
+
+def _staged_fit(flat: dict[str, Any]) -> dict[str, Any]:
+    """Auto's fit was one flat record, with no limits, and no context among its features."""
+    stages = dict.fromkeys(("k", "reach", "seed", "location", "unit"), "splitter")
+    frame = ("width", "level_scale", "level_knots", "typical_spreads", "typical_log_spreads")
+    stages |= dict.fromkeys((*frame, "diagonal_weight"), "frame")
+    fit = {f"{stages.get(name, 'shape')}.{name}": value for name, value in flat.items()}
+    d = len(flat["unit"])
+    for name in ("shape.center_weights", "shape.scale_weights"):
+        fit[name] = np.vstack([fit[name], np.zeros(d)])
+    return fit | {
+        "context.names": (),
+        "context.owners": np.zeros(0, dtype=int),
+        "context.values": np.zeros(0, dtype=str),
+        "context.effects": np.zeros((0, 2, d)),
+        "limits.lower": np.full(d, -np.inf),
+        "limits.upper": np.full(d, np.inf),
+    }

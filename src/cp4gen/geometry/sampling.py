@@ -77,7 +77,7 @@ def _draw(
     for case in range(len(points)):
         weights, drawn, tries = cumulative[case], 0, 0
         while weights[-1] > 0 and drawn < points.shape[1]:
-            i = first_above(weights, rng.random() * weights[-1])
+            i = _first_above(weights, rng.random() * weights[-1])
             _set_step(factors[case, min(i, last_factor)], radii[case, i], rng, z, step)
             tries, is_past = tries + 1, False
             for r in range(d):
@@ -108,7 +108,7 @@ def _draw(
 
 
 @inner
-def first_above(ascending: Floats, value: float) -> int:
+def _first_above(ascending: Floats, value: float) -> int:
     low, high = 0, len(ascending) - 1
     while low < high:
         middle = (low + high) // 2

@@ -1,4 +1,4 @@
-"""Expectation-maximisation from the K-means clusters, for the study that compares the two."""
+"""Expectation-maximisation from K-means clusters, for Auto and the study that compares the two."""
 
 import math
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ from cp4gen.mixtures.kmeans import cluster_labels
 from cp4gen.mixtures.mixture import Mixture
 
 # scikit-learn's defaults; the tolerance is on the mean log-likelihood.
-_MOST_ITERATIONS = 100
+_MOST_ROUNDS = 100
 _TOLERANCE = 1e-3
+# Enough for the loops over members to be vectorised, with infinities still honoured.
+_LOOSE = {"reassoc", "contract"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,25 @@ class EMFit:
     seed: int = 0
 
     def __call__(self, ensembles: np.ndarray, confidence: np.ndarray | None = None) -> Mixture:
-        (n, _, d), k = ensembles.shape, self.k
-        mixture = Mixture(np.zeros((n, k, d)), np.zeros((n, k, d, d)), np.zeros((n, k)))
-        _fit(ensembles, cluster_labels(ensembles, k, self.seed), self.beta**2, *mixture.arrays())
-        return mixture
+        return refined(ensembles, cluster_labels(ensembles, self.k, self.seed), self.k, self.beta)
+
+
+def refined(
+    ensembles: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    beta: float,
+    rounds: int = _MOST_ROUNDS,
+    prior: float = 0.0,
+) -> Mixture:
+    """Return the Gaussians that at most so many rounds of EM make of the members' clusters.
+
+    Each has `prior` imagined members with the pooled covariance, which keep it from collapsing.
+    """
+    n, _, d = ensembles.shape
+    mixture = Mixture(np.zeros((n, k, d)), np.zeros((n, k, d, d)), np.zeros((n, k)))
+    _fit(ensembles, labels, beta**2, rounds, float(prior), *mixture.arrays())
+    return mixture
 
 
 @kernel
@@ -35,70 +52,85 @@ def _fit(
     ensembles: np.ndarray,
     labels: np.ndarray,
     floor: float,
+    rounds: int,
+    prior: float,
     centers: np.ndarray,
     factors: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    n, members, d = ensembles.shape
-    points, shares = np.empty((members, d)), np.empty((members, centers.shape[1]))
+    (n, members, d), k = ensembles.shape, centers.shape[1]
+    points, shares, work = (
+        np.empty((d, members)),
+        np.empty((k, members)),
+        np.empty((d + 1, members)),
+    )
     for case in range(n):
         m = 0
         for i in range(members):
             if labels[case, i] >= 0:
                 for j in range(d):
-                    points[m, j] = ensembles[case, i, j]
-                for c in range(shares.shape[1]):
-                    shares[m, c] = labels[case, i] == c
+                    points[j, m] = ensembles[case, i, j]
+                for c in range(k):
+                    shares[c, m] = labels[case, i] == c
                 m += 1
-        _maximise(points, m, shares, floor, centers, factors, offsets, case)
+        _maximise(points, m, shares, work, floor, prior, centers, factors, offsets, case)
         previous = -np.inf
-        for _ in range(_MOST_ITERATIONS):
-            likelihood = _expect(points, m, shares, centers, factors, offsets, case)
-            _maximise(points, m, shares, floor, centers, factors, offsets, case)
+        for _ in range(rounds):
+            likelihood = _expect(points, m, shares, work, centers, factors, offsets, case)
+            _maximise(points, m, shares, work, floor, prior, centers, factors, offsets, case)
             if abs(likelihood - previous) < _TOLERANCE:
                 break
             previous = likelihood
 
 
-@kernel
+@kernel(fastmath=_LOOSE)
 def _maximise(
     points: np.ndarray,
     m: int,
     shares: np.ndarray,
+    gaps: np.ndarray,
     floor: float,
+    prior: float,
     centers: np.ndarray,
     factors: np.ndarray,
     offsets: np.ndarray,
     case: int,
 ) -> None:
     k, d = centers.shape[1:]
+    masses, pooled = np.zeros(k), np.zeros((d, d))
     for c in range(k):
         mass = 0.0
         for i in range(m):
-            mass += shares[i, c]
-        scale = 1 / mass if mass > 1e-300 else 0.0
+            mass += shares[c, i]
+        masses[c] = mass if mass > 1e-300 else 0.0
         for j in range(d):
             total = 0.0
             for i in range(m):
-                total += shares[i, c] * points[i, j]
-            centers[case, c, j] = total * scale
+                total += shares[c, i] * points[j, i]
+            centers[case, c, j] = center = total / mass if masses[c] else 0.0
+            for i in range(m):
+                gaps[j, i] = points[j, i] - center
             for column in range(j + 1):
                 total = 0.0
                 for i in range(m):
-                    deviation = points[i, j] - centers[case, c, j]
-                    total += (
-                        shares[i, c] * deviation * (points[i, column] - centers[case, c, column])
-                    )
+                    total += shares[c, i] * gaps[j, i] * gaps[column, i]
                 factors[case, c, j, column] = total
+                pooled[j, column] += total / m
+    for c in range(k):
+        for j in range(d):
+            for column in range(j + 1):
+                factors[case, c, j, column] += prior * pooled[j, column]
+        scale = 1 / (masses[c] + prior) if masses[c] else 0.0
         normaliser = 0.5 * d * math.log(2 * math.pi) + factorise(factors, case, c, scale, floor)
-        offsets[case, c] = normaliser - math.log(mass / m) if scale else np.inf
+        offsets[case, c] = normaliser - math.log(masses[c] / m) if scale else np.inf
 
 
-@kernel
+@kernel(fastmath=_LOOSE)
 def _expect(
     points: np.ndarray,
     m: int,
     shares: np.ndarray,
+    work: np.ndarray,
     centers: np.ndarray,
     factors: np.ndarray,
     offsets: np.ndarray,
@@ -106,24 +138,47 @@ def _expect(
 ) -> float:
     """Share each point among the components, and return the mean log-likelihood."""
     k, d = centers.shape[1:]
-    whitened, likelihood = np.empty(d), 0.0
+    lowest, totals = work[d], work[0]
     for i in range(m):
-        lowest = np.inf
-        for c in range(k):
-            score = offsets[case, c]
-            for j in range(d):
-                residual = points[i, j] - centers[case, c, j]
-                for column in range(j):
-                    residual -= factors[case, c, j, column] * whitened[column]
-                whitened[j] = residual / factors[case, c, j, j]
-                score += 0.5 * whitened[j] * whitened[j]
-            shares[i, c] = score
-            lowest = min(lowest, score)
-        total = 0.0
-        for c in range(k):
-            shares[i, c] = math.exp(lowest - shares[i, c])
-            total += shares[i, c]
-        for c in range(k):
-            shares[i, c] /= total
-        likelihood += math.log(total) - lowest
+        lowest[i] = np.inf
+    for c in range(k):
+        scores, offset = shares[c], offsets[case, c]
+        for i in range(m):
+            scores[i] = offset
+        for j in range(d):
+            whitened, center, scale = work[j], centers[case, c, j], 1 / factors[case, c, j, j]
+            for i in range(m):
+                whitened[i] = points[j, i] - center
+            for column in range(j):
+                earlier, factor = work[column], factors[case, c, j, column]
+                for i in range(m):
+                    whitened[i] -= factor * earlier[i]
+            for i in range(m):
+                whitened[i] *= scale
+                scores[i] += 0.5 * whitened[i] * whitened[i]
+        for i in range(m):
+            lowest[i] = scores[i] if scores[i] < lowest[i] else lowest[i]
+    for i in range(m):
+        totals[i] = 0.0
+    for c in range(k):
+        scores = shares[c]
+        for i in range(m):
+            scores[i] = _decay(scores[i] - lowest[i])
+            totals[i] += scores[i]
+    likelihood = 0.0
+    for i in range(m):
+        likelihood += math.log(totals[i]) - lowest[i]
+        totals[i] = 1 / totals[i]
+    for c in range(k):
+        scores = shares[c]
+        for i in range(m):
+            scores[i] *= totals[i]
     return likelihood / m
+
+
+@kernel(fastmath=_LOOSE, inline="always")
+def _decay(gap: float) -> float:
+    """exp(-gap) to within 1e-13, in arithmetic that vectorises where the library's does not."""
+    x = -gap / 256
+    y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+    return y**256 if gap < 40 else 0.0

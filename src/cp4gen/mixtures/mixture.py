@@ -131,6 +131,8 @@ def score_cases(fit: Fit, cases: Cases) -> np.ndarray:
 
 
 def _fit_chunk(fit: Fit, cases: Cases) -> Mixture:
+    if hasattr(fit, "with_labels"):  # Auto's, which reads a case's context.
+        return fit.with_labels(cases)
     confidence = None if cases.confidence is None else kernel_input(cases.confidence)
     if type(fit).__module__.startswith("cp4gen."):
         return fit(kernel_input(cases.ensembles), confidence)

@@ -1,10 +1,98 @@
-"""The inner loop of tuning: each case's distance and volume, with their derivatives."""
+"""The compiled loops of the pieces and of the loss."""
 
 import math
 
 import numpy as np
 
 from cp4gen.core.compiled import kernel
+
+
+@kernel
+def cluster_moments(
+    members: np.ndarray,
+    labels: np.ndarray,
+    shares: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
+) -> None:
+    """Fill the last three arrays, which start as zeros, for the clusters in `labels`."""
+    n, k, d = means.shape
+    for case in range(n):
+        present = 0
+        for member in range(members.shape[1]):
+            c = labels[case, member]
+            if c >= 0:
+                present += 1
+                shares[case, c] += 1
+                for i in range(d):
+                    means[case, c, i] += members[case, member, i]
+        for c in range(k):
+            for i in range(d):
+                means[case, c, i] /= max(shares[case, c], 1.0)
+        for member in range(members.shape[1]):
+            c = labels[case, member]
+            if c >= 0:
+                for i in range(d):
+                    step = (members[case, member, i] - means[case, c, i]) / shares[case, c]
+                    for j in range(d):
+                        scatters[case, c, i, j] += step * (
+                            members[case, member, j] - means[case, c, j]
+                        )
+        for c in range(k):
+            shares[case, c] /= present
+
+
+@kernel
+def blend(
+    means: np.ndarray,
+    scatters: np.ndarray,
+    shares: np.ndarray,
+    reach: float,
+    new_means: np.ndarray,
+    new_scatters: np.ndarray,
+    densities: np.ndarray,
+    owned: np.ndarray,
+) -> None:
+    """Fill the last four with neighbourhoods; those within reach / e of each other become one."""
+    n, k, d = means.shape
+    weights, mean = np.empty(k), np.empty(d)
+    for case in range(n):
+        used = 0
+        for a in range(k):
+            if shares[case, a] == 0:
+                continue
+            density = 0.0
+            for b in range(k):
+                distance = 0.0
+                for i in range(d):
+                    distance += (means[case, a, i] - means[case, b, i]) ** 2
+                weights[b] = shares[case, b] * math.exp(-distance / (2 * reach**2))
+                density += weights[b]
+            for i in range(d):
+                mean[i] = 0.0
+                for b in range(k):
+                    mean[i] += weights[b] / density * means[case, b, i]
+            piece, nearest = used, (reach / math.e) ** 2
+            for b in range(used):
+                distance = 0.0
+                for i in range(d):
+                    distance += (mean[i] - new_means[case, b, i]) ** 2
+                if distance < nearest:
+                    piece = b
+                    break
+            owned[case, piece] += shares[case, a] / density
+            if piece < used:
+                continue
+            used += 1
+            densities[case, piece] = density
+            for i in range(d):
+                new_means[case, piece, i] = mean[i]
+                for j in range(d):
+                    for b in range(k):
+                        apart = (means[case, b, i] - mean[i]) * (means[case, b, j] - mean[j])
+                        new_scatters[case, piece, i, j] += (
+                            weights[b] / density * (scatters[case, b, i, j] + apart)
+                        )
 
 
 @kernel

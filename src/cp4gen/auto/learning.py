@@ -1,0 +1,100 @@
+"""The stages put together on the tuning cases: the fits that one way of splitting can give."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cp4gen.auto import constants
+from cp4gen.auto.features import frame_for, nearest_errors
+from cp4gen.auto.fit import TunedFit
+from cp4gen.auto.loss import learn
+from cp4gen.auto.pieces import Splitter, thinned
+from cp4gen.auto.scores import tie_scores
+from cp4gen.auto.shape import Shape, first_shape
+from cp4gen.conformal.context import Context
+from cp4gen.conformal.groups import GroupedScores
+from cp4gen.conformal.limits import Limits
+from cp4gen.conformal.predictor import Family
+from cp4gen.conformal.timeline import clock, effective_size
+from cp4gen.core.cases import Cases
+from cp4gen.geometry.regions import NestedRegions
+from cp4gen.mixtures.mixture import kernel_input
+
+# Some of a task's rows, their sets at any threshold, and the scores that would calibrate them.
+Trial = tuple[np.ndarray, Family, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What all candidates share, on these `rows` of the tuning cases.
+
+    `effects` are those of the context, as each case gets them from other folds.
+    """
+
+    cases: Cases
+    rows: np.ndarray
+    alpha: float
+    objective: constants.Objective
+    limits: Limits
+    context: Context
+    effects: np.ndarray
+
+    def fewer(self, count: int) -> "Task":
+        """Return the task on at most so many cases, and fewer where each is costly."""
+        count = min(count, max(int(constants.MOST_WORK / self.cases.dimension**3), 10))
+        if count >= len(self.rows):
+            return self
+        at = even_rows(len(self.rows), count)
+        return replace(self, cases=self.cases[at], rows=self.rows[at], effects=self.effects[at])
+
+    @cached_property
+    def ensembles(self) -> np.ndarray:
+        return kernel_input(thinned(self.cases.ensembles, constants.MOST_MEMBERS, 0))
+
+    @cached_property
+    def ties(self) -> np.ndarray:
+        return tie_scores(self.cases, self.limits)
+
+    @cached_property
+    def worth(self) -> float:
+        """What a case counts for beside an independent one, by the ranks of the errors."""
+        errors = np.nanmean(self.ensembles, axis=1) + self.effects[:, 0] - self.cases.observed
+        ranks = GroupedScores(errors, None).uniform_ranks(errors, None, new=False)
+        return effective_size(ranks, clock(self.cases)) / len(errors)
+
+
+class Learner:
+    """Splits a task's ensembles once, and gives shapes and their sets for any of its rows."""
+
+    def __init__(self, task: Task, splitter: Splitter) -> None:
+        self.task, self.splitter = task, splitter
+        pieces = splitter(task.cases.ensembles if splitter.rounds else task.ensembles)
+        observed = splitter.standardise(task.cases.observed)
+        shift = task.effects[:, 0] / splitter.unit
+        bias, errors = nearest_errors(pieces, observed - shift)
+        self.frame = frame = frame_for(pieces, errors)
+        self.x, self.observed = frame(pieces, shift, task.effects[:, 1]), observed / frame.width
+        in_widths = (each / frame.width for each in (bias, errors, frame.typical_spreads[0]))
+        self.start = first_shape(self.x, *in_widths)
+        self.limits = task.limits.of(task.cases.ensembles)
+
+    def learned(self, rows: np.ndarray | slice = slice(None)) -> Shape:
+        task, x = self.task, self.x.rows(rows)
+        power = task.objective.learning_power
+        return learn(self.start, x, self.observed[rows], task.alpha, power, task.worth)
+
+    def fit(self, shape: Shape) -> TunedFit:
+        return TunedFit(self.splitter, self.frame, shape, self.task.context, self.task.limits)
+
+    def trial(self, shape: Shape, rows: np.ndarray) -> Trial:
+        limits = self.limits[0][rows], self.limits[1][rows]
+        family = NestedRegions(
+            self.fit(shape).mixture(self.x.rows(rows), *limits), {}, None, limits
+        )
+        scores = family.scores(self.task.cases.observed[rows])
+        return rows, family, scores if shape.case_tilt else np.maximum(scores, self.task.ties[rows])
+
+
+def even_rows(n: int, count: int) -> np.ndarray:
+    return np.linspace(0, n - 1, min(count, n)).round().astype(int)
