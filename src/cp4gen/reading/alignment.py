@@ -1,7 +1,5 @@
 """The one join by labels, and through it each case's observations and confidence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -3,8 +3,6 @@
 Only their labels become a `Field`: the values are laid out already, and are not copied.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Arrange a forecast's labelled values as (cases, members, coordinates)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Numbers as people and spreadsheets spell them in the cells of a table."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

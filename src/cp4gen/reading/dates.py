@@ -1,7 +1,5 @@
 """Dates as people and spreadsheets spell them in the cells of a table."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`read_ensembles`: forecast files and their observations as cases."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """pandas and xarray input to a predictor: matched by label, and kept in the caller's order."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from typing import Any

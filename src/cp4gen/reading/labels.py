@@ -1,7 +1,5 @@
 """Labels of cases, members and coordinates: their types and spellings."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -171,3 +169,10 @@ def spelled_as(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The columns that a table has of these, under these spellings."""
     found = {name: find_name(name, table) for name in names}
     return pd.DataFrame({name: table[own] for name, own in found.items() if own}, table.index)
+
+
+def index_columns(index: pd.Index, nameless: str) -> pd.DataFrame:
+    """An index as columns. One with a single level and no name is called `nameless`."""
+    defaults = [f"level_{i}" for i in range(index.nlevels)] if index.nlevels > 1 else [nameless]
+    names = [str(name or default) for name, default in zip(index.names, defaults, strict=True)]
+    return index.to_frame(index=False).set_axis(names, axis=1)

@@ -1,7 +1,5 @@
 """The usual names of members, times, leads and observations."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache

@@ -1,10 +1,9 @@
 """Put pandas and xarray points in the order of a batch of regions."""
 
-from __future__ import annotations
-
 import math
 import re
-from typing import Any, cast
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,15 @@ from cp4gen.core.text import listed
 from cp4gen.reading.alignment import join
 from cp4gen.reading.cells import as_numbers
 from cp4gen.reading.codes import row_codes
-from cp4gen.reading.labels import clean_keys, describe, label_key, name_coordinates
+from cp4gen.reading.labels import (
+    clean_keys,
+    describe,
+    index_columns,
+    is_time,
+    label_key,
+    name_coordinates,
+    spelled_as,
+)
 from cp4gen.reading.names import TIME_ROLES, find_name, quantity, role_of
 
 
@@ -35,8 +42,9 @@ def align_points(
         values, axes = _table_axes(points, cases, coordinates)
     else:
         values, axes = _array_axes(points, cases)
-    across = [i for i, axis in enumerate(axes) if _are_coordinates(axis, coordinates, cases)]
-    along = [i for i, axis in enumerate(axes) if i not in across and _shared(axis, cases)]
+    own = [[name for name in axis if not find_name(name, cases)] for axis in axes]
+    across = [i for i, x in enumerate(axes) if any(_forms(x[name], coordinates) for name in own[i])]
+    along = [i for i, axis in enumerate(axes) if i not in across and len(own[i]) < axis.shape[1]]
     free = [i for i in range(len(axes)) if i not in across + along]
     if not along and free:
         along = [free.pop(0)]
@@ -68,31 +76,19 @@ def _index_labels(index: pd.Index) -> pd.DataFrame:
     """No columns at all for row numbers; the label "" for an index with no name."""
     if not any(index.names) and index.equals(pd.RangeIndex(len(index))):
         return pd.DataFrame(index=range(len(index)))
-    frame = index.to_frame(index=False)
-    names = [
-        str(name) if name is not None else f"level_{i}" * (index.nlevels > 1)
-        for i, name in enumerate(index.names)
-    ]
-    return clean_keys(frame.set_axis(names, axis=1))
+    return clean_keys(index_columns(index, ""))
 
 
 def _table_axes(
-    points: pd.DataFrame | pd.Series, cases: pd.DataFrame, coordinates: tuple[str, ...] | None
+    points: Any, cases: pd.DataFrame, coordinates: tuple[str, ...] | None
 ) -> tuple[np.ndarray, list[pd.DataFrame]]:
-    if isinstance(points, pd.DataFrame):
-        named = [n for n in points if find_name(n, cases) or _forms(points[n], coordinates)]
-        if named:
-            points = points.set_index(named, append=any(points.index.names))
-    if points.index.nlevels > 1:
-        index = points.index
-        levels = [
-            n
-            for n in index.names
-            if n and _forms(index.get_level_values(str(n)).to_series(), coordinates)
-        ]
-        if levels and len(levels) < index.nlevels:
-            single = points.squeeze(axis=1) if isinstance(points, pd.DataFrame) else points
-            points = cast("pd.Series", single).unstack(levels)
+    columns = getattr(points, "columns", ())
+    if named := [n for n in columns if find_name(n, cases) or _forms(points[n], coordinates)]:
+        points = points.set_index(named, append=any(points.index.names))
+    index = index_columns(points.index, "")
+    levels = [n for n in points.index.names if n and _forms(index[str(n)], coordinates)]
+    if 0 < len(levels) < points.index.nlevels:
+        points = (points.squeeze(axis=1) if points.ndim > 1 else points).unstack(levels)
     rows = _index_labels(points.index)
     numbered = list(cases) == [CASE] and cases[CASE].dtype.kind == "i"
     if numbered and not len(rows.columns):
@@ -122,10 +118,7 @@ def _array_axes(points: Any, cases: pd.DataFrame) -> tuple[np.ndarray, list[pd.D
 
 
 def _product(axes: list[pd.DataFrame]) -> pd.DataFrame:
-    product = axes[0]
-    for axis in axes[1:]:
-        product = product.merge(axis, how="cross")
-    return product
+    return reduce(partial(pd.merge, how="cross"), axes)
 
 
 def _words(name: object) -> str:
@@ -134,11 +127,8 @@ def _words(name: object) -> str:
 
 def _forms(column: pd.Series, coordinates: tuple[str, ...] | None) -> bool:
     """Whether this label, or its text, occurs in the names of the coordinates."""
-    names = coordinates or ()
-    if any(
-        f" {'_'.join(str(column.name).split())}=".casefold() in f" {name}".casefold()
-        for name in names
-    ):
+    names, prefix = coordinates or (), f" {'_'.join(str(column.name).split())}=".casefold()
+    if any(prefix in f" {name}".casefold() for name in names):
         return True
     if column.dtype.kind in "biufmM":
         return False
@@ -146,42 +136,24 @@ def _forms(column: pd.Series, coordinates: tuple[str, ...] | None) -> bool:
     return bool(names) and all(any(word in _words(name) for word in words) for name in names)
 
 
-def _are_coordinates(
-    axis: pd.DataFrame, coordinates: tuple[str, ...] | None, cases: pd.DataFrame
-) -> bool:
-    return any(_forms(axis[name], coordinates) for name in axis if not find_name(name, cases))
-
-
-def _shared(axis: pd.DataFrame, cases: pd.DataFrame) -> dict[str, str]:
-    return {str(name): other for name in cases if (other := find_name(name, axis))}
-
-
-def _case_order(given: pd.DataFrame, cases: pd.DataFrame) -> np.ndarray:
-    """For each case, the row of `given` with its labels."""
-    if not len(given.columns):
-        return np.arange(len(given))
-    shared = _shared(given, cases)
-    if not shared and list(given) == [""]:
-        dated = given[""].dtype.kind == "M"
-        shared = {str(name): "" for name in cases if (cases[name].dtype.kind == "M") == dated}
-        shared = dict(list(shared.items())[:1])
-    if not shared:
+def _case_order(labels: pd.DataFrame, cases: pd.DataFrame) -> np.ndarray:
+    """For each case, the row of the points' `labels` that has its own."""
+    given = spelled_as(labels, cases.columns)
+    if list(labels) == [""]:  # An index with no name stands for the first label of its kind.
+        alike = [name for name in cases.columns if is_time(cases[name]) == is_time(labels[""])]
+        given = given.assign(**dict.fromkeys(alike[:1], labels[""]))
+    if given.columns.empty and not labels.columns.empty:
         raise ValueError(
-            f"the points are labelled by {listed(given)}, and the cases by {listed(cases)}; "
+            f"the points are labelled by {listed(labels)}, and the cases by {listed(cases)}; "
             "label them alike, or give a plain array in the order of the cases"
         )
-    given, wanted = given[list(shared.values())].set_axis(list(shared), axis=1), cases[list(shared)]
-    if given.equals(wanted):
-        return np.arange(len(given))
-    for side, table in (("points", given), ("cases", wanted)):
-        repeated = pd.Index(row_codes(table, list(shared))).duplicated()
-        if repeated.any() and (
-            side == "points" or len(cases.drop_duplicates()) > (~repeated).sum()
-        ):
+    if given.columns.empty or given.equals(wanted := cases[given.columns]):
+        return np.arange(len(labels))
+    for side, table in (("points", given), ("cases", cases.drop_duplicates()[given.columns])):
+        if (repeated := pd.Index(row_codes(table, list(given.columns))).duplicated()).any():
             where = describe(table, int(repeated.argmax()))
             raise ValueError(f"cannot match points to cases: several {side} have {where}")
-    order = join(wanted, given)
-    if (order < 0).any():
+    if ((order := join(wanted, given)) < 0).any():
         raise ValueError(f"there is no point for {describe(wanted, int(order.argmin()))}")
     return order
 

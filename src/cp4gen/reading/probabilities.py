@@ -1,7 +1,5 @@
 """Tables of class probabilities in, tables of prediction sets out."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -47,20 +45,19 @@ def read_calibration(path: str | Path, label: str) -> ProbabilityTable:
                 f"no column {label!r} among {listed(headings)}; name the true classes with `label`"
             )
         headings.remove(heading)
-        named = _label_headings(table[heading], headings)
-        if not named:
+        named = _true_headings(table[heading], headings)
+        if not (seen := set(named.dropna())):
             raise ValueError(f"column {heading!r} has no labels")
-        seen = set(named.values())
         unseen = _further_classes(table, [name for name in headings if name in seen], headings)
         chosen = [name for name in headings if name in seen or name in unseen]
         probabilities = _probabilities(table, chosen)
-    columns = _label_columns(table[heading], named, chosen)
+    columns = pd.Index(chosen).get_indexer(pd.Index(named))
     if unlabelled := int((columns < 0).sum()):
         warnings.warn(f"{path}: left out {unlabelled} rows with no label", stacklevel=2)
     if unseen:
         logging.getLogger("cp4gen").info(f"{path}: classes with no rows: {listed(unseen)}")
     # Headings such as p_cat and p_dog are for the classes cat and dog, if the labels say so.
-    prefixed = all(label_key(name) != label_key(text) for text, name in named.items())
+    prefixed = not set(map(label_key, seen)) & set(map(label_key, table[heading].unique()))
     classes = tuple(_without_prefix(name) if prefixed else name for name in chosen)
     rows = columns >= 0
     return ProbabilityTable(classes, probabilities[rows], columns[rows], table.drop(columns=chosen))
@@ -77,16 +74,12 @@ def read_test(path: str | Path, label: str, calibration: ProbabilityTable) -> Pr
             raise ValueError(f"needs its own column for each of {listed(calibration.classes)}")
         typed = read_table(path, as_typed=[name for name in table.columns if name not in chosen])
         probabilities = _probabilities(typed, chosen)
-        new = [
-            name for name in headings if name not in calibration.others and _positive(table[name])
-        ]
-        if extra := _further_classes(table, chosen, new):
+        new = table[headings].drop(columns=calibration.others.columns, errors="ignore")
+        positive = [str(name) for name in new.select_dtypes("float") if (new[name] > 0).any()]
+        if extra := _further_classes(table, chosen, positive):
             raise ValueError(f"the calibration file has no class {listed(extra)}")
-        columns = np.full(len(table), -1)
-        if heading is not None:
-            columns = _label_columns(
-                table[heading], _label_headings(table[heading], chosen), chosen
-            )
+        labels = table[heading] if heading else pd.Series(None, table.index)
+        columns = pd.Index(chosen).get_indexer(pd.Index(_true_headings(labels, chosen)))
     return ProbabilityTable(calibration.classes, probabilities, columns, typed.drop(columns=chosen))
 
 
@@ -109,23 +102,14 @@ def write_sets(path: str | Path, table: ProbabilityTable, sets: NDArray[np.bool_
         write_csv(file, rows)
 
 
-def _label_headings(labels: pd.Series, headings: Sequence[str]) -> dict[str, str]:
-    """The column that each distinct label names."""
-    texts = map(str, labels.dropna().unique())
-    return {text: _class_heading(text, headings, "the label") for text in texts}
-
-
-def _label_columns(
-    labels: pd.Series, named: dict[str, str], chosen: Sequence[str]
-) -> NDArray[np.intp]:
-    places = {text: chosen.index(name) for text, name in named.items()}
-    codes, distinct = pd.factorize(labels)
-    return np.array([*(places[str(label)] for label in distinct), -1], dtype=np.intp)[codes]
+def _true_headings(labels: pd.Series, headings: Sequence[str]) -> pd.Series:
+    """The column that each label names."""
+    distinct = labels.dropna().unique()
+    return labels.map({x: _class_heading(str(x), headings, "the label") for x in distinct})
 
 
 def _class_heading(name: str, headings: Sequence[str], what: str) -> str:
-    heading = _find(name, headings)
-    if heading is None:
+    if (heading := _find(name, headings)) is None:
         raise ValueError(f"{what} {name!r} has no column of probabilities among {listed(headings)}")
     return heading
 
@@ -162,10 +146,6 @@ def _further_classes(
         and table[name].notna().any()
         and not ((table[name] < 0) | (table[name] > np.minimum(room, 1))).any()
     ]
-
-
-def _positive(column: pd.Series) -> bool:
-    return column.dtype.kind == "f" and bool((column > 0).any())
 
 
 def _probabilities(table: pd.DataFrame, chosen: Sequence[str]) -> NDArray[np.float64]:

@@ -1,7 +1,5 @@
 """What every field goes through once its sources are joined, whatever their format."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Whatever the user names as a source, as a list of files and objects; and their contents."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections.abc import Callable, Sequence

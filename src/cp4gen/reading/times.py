@@ -1,7 +1,5 @@
 """Start, lead and valid time: which labels they are, and each from the other two."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -93,12 +91,10 @@ def with_monthly_steps(source: Field) -> Field:
     Steps then differ from start to start, and the starts of a lagged ensemble from member to
     member. They become the months 1, 2, ... of a forecast that starts on the first of a month.
     """
-    schema = source.schema
-    if (schema.layout, schema.lead) != ("grid", "step") or not has_valid_time(
-        source.saying(valid=None)
-    ):
+    schema, start = source.schema, source.schema.start
+    seconds = SECONDS.get(schema.lead_unit or "") if schema.layout == "grid" else None
+    if not (start and seconds and schema.lead == "step" and is_time(source.keys[start])):
         return source
-    start, seconds = str(schema.start), SECONDS.get(schema.lead_unit or "", 0)
     if source.keys["step"].min() * seconds < 28 * SECONDS["days"]:
         return source
     has_values = np.bincount(source.row[~np.isnan(source.values)], minlength=len(source.keys)) > 0

@@ -1,9 +1,9 @@
 """Many tables as few, since a table costs the same to interpret however few rows it has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import groupby, starmap
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from cp4gen.reading.formats.text_layout import plain_header
 from cp4gen.reading.names import TIME_ROLES, UNITS, find_name
 from cp4gen.reading.request import Request
 
-_BYTES_PER_BATCH = 1 << 26
+_SMALL_FILE_BYTES, _FILES_PER_RUN = 1 << 20, 256
 Batch = tuple[list[Any], pd.DataFrame]
 
 
@@ -38,9 +38,8 @@ def read_tables(sources: Sequence[Any], request: Request) -> list[Batch]:
             table = table.assign(**{n: x for n, x in labels.items() if not find_name(n, table)})
         check_values(cells := cells + table.size, "the input")
         alike = (frozenset(map(name_key, table)), str(table.attrs.get(UNITS)))
-        groups.setdefault(alike if _is_labelled(table, request) else id(batch), []).append(
-            (batch, table)
-        )
+        key = alike if _is_labelled(table, request) else id(batch)
+        groups.setdefault(key, []).append((batch, table))
     return [_joined(group) for group in groups.values()]
 
 
@@ -60,31 +59,22 @@ def _joined(group: list[Batch]) -> Batch:
 
 
 def _tables(sources: Sequence[Any], models: dict[Path, str], request: Request) -> Iterator[Batch]:
-    """Each source's table; a run of plain CSV files under one header is parsed as one."""
-    run: list[tuple[Path, bytes]] = []
-    last, size = None, 0
-    for source in sources:
-        content = read_bytes(source) if len(sources) > 1 and format_of(source) == "text" else b""
-        header = plain_header(content)
-        if header and not _is_labelled(header.decode(errors="replace").split(","), request):
-            header = None
-        key = header and (header, models[source], source.parent)
-        if run and (key != last or size > _BYTES_PER_BATCH):
-            yield from _parsed(run)
-            run, size = [], 0
-        if header:
-            run.append((source, content[len(header) if run else 0 :].rstrip(b"\r\n")))
-            last, size = key, size + len(content)
-        elif isinstance(source, Path):
-            yield [source], read_table(source, sheets=request.select.get("sheet", ()))
-        else:
-            yield [source], as_table(source)
-    yield from _parsed(run)
+    """Each source's table; a run of small, plain CSV files under one header is parsed as one."""
 
+    def peek(number: int, source: Any) -> tuple[object, Any, bytes]:
+        is_small = format_of(source) == "text" and source.stat().st_size < _SMALL_FILE_BYTES
+        content = read_bytes(source) if is_small else b""
+        header = plain_header(content) if len(content) < _SMALL_FILE_BYTES else None
+        if not (header and _is_labelled(header.decode().split(","), request)):
+            return number, source, b""
+        return (header, models[source], source.parent, number // _FILES_PER_RUN), source, content
 
-def _parsed(run: list[tuple[Path, bytes]]) -> list[Batch]:
-    paths = [path for path, _ in run]
-    if run:
-        with suppress(ValueError):  # Read one by one, the file at fault is named.
-            return [(paths, read_text(b"\n".join(content for _, content in run), paths[0]))]
-    return [([path], read_table(path)) for path in paths]
+    for _, run in groupby(starmap(peek, enumerate(sources)), key=lambda peeked: peeked[0]):
+        _, batch, contents = zip(*run, strict=True)
+        if len(batch) > 1:
+            parts = [contents[0], *(content.partition(b"\n")[2] for content in contents[1:])]
+            with suppress(ValueError):  # Read one by one, the file at fault is named.
+                yield [*batch], read_text(b"\n".join(x.rstrip(b"\r\n") for x in parts), batch[0])
+                continue
+        read = partial(read_table, sheets=request.select.get("sheet", ()))
+        yield from (([x], read(x) if isinstance(x, Path) else as_table(x)) for x in batch)

@@ -1,7 +1,5 @@
 """Which columns of a table hold members, which hold labels and which hold values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What the Hubverse specification defines: a hub's folders, its output types and its truth."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Users' tables as flat pandas frames: CSV, Parquet, xlsx, and frames of any library."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
@@ -18,6 +16,7 @@ from cp4gen.core.text import listed
 from cp4gen.reading.cells import numbers_or_text, tidy
 from cp4gen.reading.formats.kinds import check_bytes, format_of, naming, undamaged
 from cp4gen.reading.formats.text import read_bytes, read_text
+from cp4gen.reading.labels import index_columns
 from cp4gen.reading.names import find_name
 
 
@@ -102,12 +101,7 @@ def as_table(data: pd.DataFrame | pd.Series) -> pd.DataFrame:
     data = data.rename(columns=str)
     if not data.columns.is_unique:
         raise ValueError(f"two columns are named {data.columns[data.columns.duplicated()][0]!r}")
-    index = data.index.to_frame(index=False)
-    nameless = [
-        f"level_{i}" if index.shape[1] > 1 else "Unnamed: 0.0" for i in range(index.shape[1])
-    ]
-    names = [str(name or default) for name, default in zip(data.index.names, nameless, strict=True)]
-    index = index.set_axis(names, axis=1).drop(columns=data.columns, errors="ignore")
+    index = index_columns(data.index, "Unnamed: 0.0").drop(columns=data.columns, errors="ignore")
     table = pd.concat([index, data.reset_index(drop=True)], axis=1)
     arrow = [name for name, kind in table.dtypes.items() if isinstance(kind, pd.ArrowDtype)]
     return table.assign(**{str(name): _from_arrow(table[name]) for name in arrow})

@@ -1,7 +1,5 @@
 """Tables in text, as people save them."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Where the table stands in a text file: its separator, its header and its first data row."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
