@@ -41,6 +41,7 @@ from cp4gen.reading.times import comparable_times, has_valid_time, valid_times
 _SAME_NUMBER = 4e-7
 # The observations' own times travel with the cases under this name, which no column can have.
 SEEN = ""
+NOT_TAKEN = "not taken for observations"
 
 
 def join(
@@ -194,9 +195,8 @@ def recording(cases: Cases, theirs: Schema, source: str, labels: list[str]) -> C
     if source:
         unused = {f"{n} (observations)": why for n, why in theirs.unused.items()} | schema.unused
         notes += (f"Observations in {source} were matched by {', '.join(labels)}.",)
-    return replace(
-        cases, notes=notes, schema=replace(schema, observed=theirs.observed, unused=unused)
-    )
+    schema = replace(schema, observed=theirs.observed, unused=unused)
+    return replace(cases, notes=notes, schema=schema)
 
 
 def _converted(

@@ -132,9 +132,8 @@ def _selected(cases: Cases, request: Request) -> Cases:
 
 def _label_field(cases: Cases, request: Request) -> Field:
     labels = pd.DataFrame(cases.labels, index=range(len(cases)))
-    return with_time_roles(
-        labelled_field(labels, request, cases.schema or Schema()), is_forecast=True
-    )
+    source = labelled_field(labels, request, cases.schema or Schema())
+    return with_time_roles(source, is_forecast=True)
 
 
 def _observed(cases: Cases, source: Field, truths: list[Any], request: Request) -> Cases:

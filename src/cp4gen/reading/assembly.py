@@ -67,11 +67,9 @@ def assemble(forecast: Field, request: Request, *, keep_order: bool = False) -> 
     if keep_order:
         case, coordinate = pd.factorize(case)[0], pd.factorize(coordinate)[0]
     others = sorted(set(codes) - {*identity, *joint, VARIABLE}, key=str.casefold)
-    measured = _measurements(forecast, others, identity + joint, request)
-    forecast = forecast.leaving(
-        measured, "numbers that are neither members, observations nor labels"
-    )
-    described = [n for n in others if n not in measured and constant_within(codes[n], case)]
+    forecast = _without_measurements(forecast, others, identity + joint, request)
+    others = [name for name in others if name not in forecast.schema.unused]
+    described = [name for name in others if constant_within(codes[name], case)]
     ensembles, slots = _fill(forecast, case, coordinate, keep_order)
     levels = np.unique(forecast.members.dropna().to_numpy(float)) if forecast.quantiles else None
     names = _coordinate_names(forecast, joint, first_rows(coordinate))
@@ -116,18 +114,17 @@ def _labelled(grid: Grid, of_cases: list[str]) -> Cases:
     )
 
 
-def _measurements(forecast: Field, others: list[str], labels: list[str], request: Request) -> list:
-    """Numbers with no role that change from case to case: a gauge, say, which must not leak."""
-    keys = forecast.keys
-    lasting = row_codes(keys, [n for n in labels if n not in (forecast.time, *forecast.numbered)])
-    return [
-        name
-        for name in others
-        if keys[name].dtype.kind in "iuf" and forecast.schema.layout != "grid"
-        if not (forecast.roles.get(name) or is_id(name) or find_name(name, request.labels()))
-        if count(lasting) == count(row_codes(keys, labels))
-        or not constant_within(ranks(keys[name]), lasting)
+def _without_measurements(forecast: Field, others: list, labels: list, request: Request) -> Field:
+    """Numbers with no role that change from case to case, a gauge say, must not leak as labels."""
+    keys, named = forecast.keys, request.labels()
+    numbers = [
+        n for n in others if keys[n].dtype.kind in "iuf" and forecast.schema.layout != "grid"
     ]
+    numbers = [n for n in numbers if not (forecast.roles.get(n) or is_id(n) or find_name(n, named))]
+    lasting = row_codes(keys, [n for n in labels if n not in (forecast.time, *forecast.numbered)])
+    if numbers and count(lasting) < count(row_codes(keys, labels)):
+        numbers = [name for name in numbers if not constant_within(ranks(keys[name]), lasting)]
+    return forecast.leaving(numbers, "numbers that are neither members, observations nor labels")
 
 
 def _joint_variables(forecast: Field, request: Request) -> tuple[Field, Request]:
@@ -247,9 +244,8 @@ def _fill(
     order = pd.factorize(order)[0] if keep_order and not forecast.quantiles else order
     cases, members, d = count(case), count(order), count(coordinate)
     check_shape(cases, 1, d)
-    parts = [
-        slice(at, at + _VALUES_PER_PART) for at in range(0, len(forecast.row), _VALUES_PER_PART)
-    ]
+    firsts = range(0, len(forecast.values), _VALUES_PER_PART)
+    parts = [slice(first, first + _VALUES_PER_PART) for first in firsts]
 
     def pairs(part: slice) -> np.ndarray:
         return case[forecast.row[part]] * members + order[forecast.member[part]]

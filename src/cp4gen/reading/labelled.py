@@ -37,8 +37,7 @@ def label_cases(
     >>> label_cases(members, pd.Series({"b": 3.5, "a": 1.5}), None, None, None)[1].tolist()
     [[1.5], [3.5]]
     """
-    is_table = isinstance(ensembles, pd.DataFrame)
-    if is_table and member in (0, -2):
+    if isinstance(ensembles, pd.DataFrame) and member in (0, -2):
         ensembles = ensembles.T
         confidence = confidence if confidence is None else np.transpose(confidence)
     elif member == 0 and confidence is not None and not is_labelled(confidence):
@@ -116,9 +115,7 @@ def _table_request(data: pd.DataFrame | pd.Series, member: int | str | None) -> 
     numeric = [str(name) for name in data.select_dtypes("number")]
     members = [n for n in numeric if role_of(n) not in LABEL_ROLES and not is_observed(n)]
     all_floats = all(dtype.kind == "f" for dtype in data.dtypes)
-    is_named = column_roles.wide_members(names, Request()) or column_roles.wide_quantiles(
-        names, Request()
-    )
+    is_named = column_roles.wide_columns(names, Request())[0]
     plain = not is_named and (member is not None or all_floats)
     return Request(member=tuple(members) if plain and len(members) > 1 else (), joint=joint)
 

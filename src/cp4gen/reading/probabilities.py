@@ -137,15 +137,10 @@ def _further_classes(
     """Columns for classes that no label names, as against identifiers, flags or a confidence."""
     total = _probabilities(table, chosen).sum(axis=1)
     room = _ROUNDED_ONE - total if total.max() <= _ROUNDED_ONE else 1
-    return [
-        name
-        for name in candidates
-        if name not in chosen
-        and not is_unnamed(name)
-        and table[name].dtype.kind in "fi"
-        and table[name].notna().any()
-        and not ((table[name] < 0) | (table[name] > np.minimum(room, 1))).any()
-    ]
+    numbers = table[[name for name in candidates if name not in chosen and not is_unnamed(name)]]
+    numbers = numbers.select_dtypes("number").dropna(axis=1, how="all")
+    outside = (numbers < 0) | numbers.gt(np.minimum(room, 1), axis=0)
+    return list(numbers.columns[~outside.any()])
 
 
 def _probabilities(table: pd.DataFrame, chosen: Sequence[str]) -> NDArray[np.float64]:

@@ -75,9 +75,8 @@ class Request:
 
     def unselecting(self, names: Collection[str]) -> "Request":
         """The request less what it selects under these names."""
-        return replace(
-            self, select={n: x for n, x in self.select.items() if not find_name(n, names)}
-        )
+        select = {name: x for name, x in self.select.items() if not find_name(name, names)}
+        return replace(self, select=select)
 
     def kept(self, names: Iterable[Any], labels_of: Callable[[Any], pd.Series]) -> dict:
         """For each of a source's names that is in `select`, which of its labels are kept."""
@@ -138,9 +137,6 @@ def check_selected(column: pd.Series, wanted: Sequence[Any]) -> None:
     column = column.drop_duplicates()
     if absent := [label for label in wanted if not select_rows(column, [label]).any()]:
         labels, unit = _selectable(column)
-        choices = listed(map(spelling, labels.dropna().sort_values())) + f" (in {unit})" * bool(
-            unit
-        )
-        raise ValueError(
-            f"`select`: {column.name!r} has no label {listed(absent)}; it has {choices}"
-        )
+        choices = listed(map(spelling, labels.dropna().sort_values()))
+        has = f"it has {choices}" + f" (in {unit})" * bool(unit)
+        raise ValueError(f"`select`: {column.name!r} has no label {listed(absent)}; {has}")

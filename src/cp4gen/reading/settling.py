@@ -39,10 +39,8 @@ def settled_forecasts(forecast: Field, request: Request) -> tuple[Field, Field |
         forecast = with_monthly_steps(forecast)
     forecast = with_start_and_lead(forecast)
     # No source has the labels that were worked out from others, so they are selected only now.
-    rest = request.unselecting(request.offered)
-    kept = rest.kept(
-        forecast.keys.columns.drop([VARIABLE, UNITS], errors="ignore"), forecast.selectable
-    )
+    names = forecast.keys.columns.drop([VARIABLE, UNITS], errors="ignore")
+    kept = request.unselecting(request.offered).kept(names, forecast.selectable)
     request.check_offered()
     return forecast.without(~np.all([*kept.values()], axis=0)), observed
 

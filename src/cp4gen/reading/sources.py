@@ -151,10 +151,9 @@ def read_forecasts(sources: Sequence[Any], request: Request, with_observed: bool
             raise ValueError(
                 "there are no forecasts" + " with all of `select`" * bool(request.select)
             )
-        forecasts, observed, weights = (
-            list(filter(None, kind)) for kind in zip(*parts, strict=True)
-        )
-        forecast, seen = settled_forecasts(concatenate(forecasts), request)
+        observed = [part.observed for part in parts if part.observed]
+        weights = [part.confidence for part in parts if part.confidence]
+        forecast, seen = settled_forecasts(concatenate([p.forecast for p in parts]), request)
         seen = seen or (concatenate(observed) if observed else None)
         confidence = concatenate(weights) if len(weights) == len(parts) else None
         return Contents(forecast, seen and settled_observations(seen, request, True), confidence)

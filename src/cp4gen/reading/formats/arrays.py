@@ -85,9 +85,8 @@ class ArrayFile:
 
     def choose(self, asked: Sequence[str], usual: list[str], option: str) -> str:
         """The array that an option names, or else the only one with a usual name, or at all."""
-        names = (
-            resolve(() if self.single else asked, self.shapes, option) or usual or [*self.shapes]
-        )
+        asked = resolve(() if self.single else asked, self.shapes, option)
+        names = asked or usual or list(self.shapes)
         if len(names) != 1:
             choices = ", ".join(f"{name!r} {shape}" for name, shape in self.shapes.items())
             raise ValueError(f"name one array with `{option}`; the choices are {choices}")
@@ -97,7 +96,7 @@ class ArrayFile:
         names = [n for n in self.shapes if is_observed(n) and quantity(n) == quantity(forecast)]
         return names or list(filter(is_truth, self.shapes)) or self.named(_OBSERVATIONS)
 
-    def cases(self, values: np.ndarray, taken: list[str], request: Request, **schema: Any) -> Cases:
+    def cases(self, values: np.ndarray, taken: list[str], request: Request, **roles: Any) -> Cases:
         """Values (cases, members, d) with the file's labels for the cases and the coordinates."""
         (cases, _, d), columns, coordinates = values.shape, {}, None
         for name in self.named(_COORDINATES)[:1]:
@@ -117,11 +116,9 @@ class ArrayFile:
             if lone or (shape == (cases,) and (usual or self.types[name].kind in "iuUSM")):
                 columns[name] = clean_labels(pd.Series(self.load(name).ravel(), name=name), role)
         reason = "neither forecasts, observations nor a label of the cases"
-        described = Schema(
-            unused={name: reason for name in others if name not in columns}, **schema
-        )
-        labels = label_arrays(pd.DataFrame(columns))
-        return Cases(values, labels=labels, coordinates=coordinates, schema=described)
+        unused = {name: reason for name in others if name not in columns}
+        labels, schema = label_arrays(pd.DataFrame(columns)), Schema(unused=unused, **roles)
+        return Cases(values, labels=labels, coordinates=coordinates, schema=schema)
 
 
 def read_arrays(path: Path, request: Request, with_observed: bool) -> Cases:

@@ -72,12 +72,8 @@ def span_of(dataset: xr.Dataset, array: xr.DataArray, times: list[str]) -> Span 
                 return _span(*map(pd.Series, (array[name].to_numpy().ravel(), lower, upper)))
     if any(bounds_of(array[name]) for name in times):
         return LOST_BOUNDS
-    is_instant = (
-        array.attrs.get("GRIB_stepType") == "instant" and "forecastMonth" not in array.coords
-    )
-    return (
-        Span("point") if is_instant and "mean" not in array.attrs.get("GRIB_dataType", "") else None
-    )
+    is_mean = "forecastMonth" in array.coords or "mean" in array.attrs.get("GRIB_dataType", "")
+    return Span("point") if array.attrs.get("GRIB_stepType") == "instant" and not is_mean else None
 
 
 def _span(stamps: pd.Series, lower: pd.Series, upper: pd.Series) -> Span | None:
@@ -110,9 +106,8 @@ def without_invalid(array: xr.DataArray) -> xr.DataArray:
         if limit is not None and not isinstance(limit, str):
             slack = 0
             # CF gives the range in packed units; one of another type than the data is unpacked.
-            if (scale, offset) != (1, 0) and (
-                stored[0] == "f" or isinstance(limit, int | np.integer)
-            ):
+            is_packed = stored[0] == "f" or isinstance(limit, int | np.integer)
+            if is_packed and (scale, offset) != (1, 0):
                 limit, slack, sign = limit * scale + offset, abs(scale) / 2, sign * np.sign(scale)
             array = array.where(sign * (array - limit) >= -slack)
     return array.assign_attrs(attributes)

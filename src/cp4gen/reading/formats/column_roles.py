@@ -9,7 +9,7 @@ import pandas as pd
 from cp4gen.core.schema import CASE, VALUE, VARIABLE
 from cp4gen.core.text import is_unnamed, listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
-from cp4gen.reading.codes import combine, constant_within, count
+from cp4gen.reading.codes import combine, constant_within, count, ranks
 from cp4gen.reading.dates import looks_like_dates
 from cp4gen.reading.labels import has_fractions
 from cp4gen.reading.names import (
@@ -38,6 +38,8 @@ _LEVEL = re.compile(
     r"(?P<percent> ?%)?",
     re.IGNORECASE,
 )
+# The variable, and the member or the level, of each column of a table that is wide by member.
+Columns = dict[str, tuple[str, object]]
 
 
 def member_columns(names: Sequence[str], request: Request) -> list[str]:
@@ -47,16 +49,22 @@ def member_columns(names: Sequence[str], request: Request) -> list[str]:
         pooled = len(found) == 1 or any(role_of(name) == "member" for name in found)
         return found if pooled and None not in found else []
     usual = usual_members({name: request.role(name) for name in names})
-    is_remark = usual and role_of(usual[0]) == "quantile" and wide_members(names, request)
+    is_remark = usual and role_of(usual[0]) == "quantile" and _numbered_columns(names, request)
     return [] if is_remark else usual
 
 
-def wide_quantiles(names: Sequence[str], request: Request) -> dict[str, tuple[str, object]]:
+def wide_columns(names: Sequence[str], request: Request) -> tuple[Columns, bool]:
+    """The columns of numbered members or else of quantiles, and whether they are quantiles."""
+    headings = [name for name in names if not is_unnamed(name)]
+    levels = {} if request.member else _quantile_columns(headings)
+    members = _numbered_columns([name for name in headings if name not in levels], request)
+    return members or levels, not members
+
+
+def _quantile_columns(names: Sequence[str]) -> Columns:
     """The variable and the level of each column such as "q0.05", "rain_q95", "0.5" or "p10"."""
-    matches = {name: _LEVEL.fullmatch(name) for name in names if not request.member}
-    found = {
-        n: m for n, m in matches.items() if m and (m["word"] or m["percent"] or not m["before"])
-    }
+    matches = filter(None, map(_LEVEL.fullmatch, names))
+    found = {m.string: m for m in matches if m["word"] or m["percent"] or not m["before"]}
     numbers = {float(match["number"]) for match in found.values()}
     if len(numbers) < 2:
         return {}
@@ -68,7 +76,7 @@ def wide_quantiles(names: Sequence[str], request: Request) -> dict[str, tuple[st
     return {n: (m["before"] or VALUE, float(m["number"])) for n, m in found.items()}
 
 
-def wide_members(names: Sequence[str], request: Request) -> dict[str, tuple[str, object]]:
+def _numbered_columns(names: Sequence[str], request: Request) -> Columns:
     """The variable and the member of each column such as "m1", "rain_member_2" or "3"."""
     listing = [find_name(name, names) for name in request.member]
     if len(listing) > 1 and None not in listing:
@@ -85,11 +93,8 @@ def wide_members(names: Sequence[str], request: Request) -> dict[str, tuple[str,
         if len(found) > 1 and (request.member or max(numbers) - min(numbers) < 2 * len(numbers)):
             # With several prefixes, as in --member x,y for x1 and y1, each is a variable.
             part = "word" if len(request.member) > 1 else "before"
-            columns: dict[str, tuple[str, object]] = {
-                name: (_variable(name, match, part), int(match["number"]))
-                for name, match in found.items()
-            }
-            return columns | _controls(names, {variable for variable, _ in columns.values()})
+            columns = {n: (_variable(n, m, part), int(m["number"])) for n, m in found.items()}
+            return {**columns, **_controls(names, {variable for variable, _ in columns.values()})}
     return {}
 
 
@@ -100,12 +105,10 @@ def _variable(name: str, match: re.Match[str], part: str = "before") -> str:
     return spelled[0] if spelled else words or VALUE
 
 
-def _controls(names: Sequence[str], variables: set[str]) -> dict[str, tuple[str, object]]:
+def _controls(names: Sequence[str], variables: set[str]) -> Columns:
     matches = {name: _CONTROL.fullmatch(name_key(name)) for name in names}
     found = {name: _variable(name, match) for name, match in matches.items() if match}
-    return {
-        name: (variable, "control") for name, variable in found.items() if variable in variables
-    }
+    return {name: (own, "control") for name, own in found.items() if own in variables}
 
 
 def labels_and_values(
@@ -124,12 +127,8 @@ def labels_and_values(
     if not values:
         values = [n for n in varying if mostly_numbers(table[n]) and not is_unnamed(n)]
         seen = {*map(quantity, observed), *map(name_key, request.joint or ())}
-        kept = [
-            n
-            for n in values
-            if name_key(n) in seen or not _describes_members(table[n], member, row)
-        ]
-        values = kept or values
+        describing = {name for name in values if _describes_members(table[name], member, row)}
+        values = [n for n in values if n not in describing or name_key(n) in seen] or values
     if not values:
         raise ValueError(f"say which columns hold the forecasts with `variable`: {listed(names)}")
     return labels, values, row
@@ -141,9 +140,7 @@ def _describes_members(column: pd.Series, member: np.ndarray, row: np.ndarray) -
         return True
     if count(row) < 3 or column.nunique() < 2 or column.dtype.kind not in "iuf":
         return False
-    is_fixed = len(member) >= 3 * count(member) and constant_within(
-        pd.factorize(column)[0], member + 1
-    )
+    is_fixed = len(member) >= 3 * count(member) and constant_within(ranks(column), member + 1)
     return is_fixed or (column.min() >= 0 and np.allclose(column.groupby(row).sum(), 1, atol=1e-3))
 
 
@@ -176,10 +173,10 @@ def _split_columns(
     codes = {name: pd.factorize(table[name])[0] for name in known + unknown}
     labels, group = list(known), combine((codes[name] for name in known), rows)
     candidates = [name for name in sorted(unknown) if 3 * count(codes[name]) <= 2 * rows]
-    while name := _next_label(table, {name: codes[name] for name in candidates}, group, member):
-        labels.append(name)
-        candidates.remove(name)
-        group = combine([group, codes[name]], rows)
+    while varying := {n: codes[n] for n in candidates if not constant_within(codes[n], group)}:
+        if (name := _next_label(table, varying, group, member)) is None:
+            break
+        labels, group = [*labels, name], combine([group, codes[name]], rows)
     rest = [name for name in unknown if name not in labels]
     # On a dry day every member's rain is 0, and it is still a value.
     constant = [
@@ -191,11 +188,6 @@ def _split_columns(
 def _next_label(
     table: pd.DataFrame, candidates: dict[str, np.ndarray], group: np.ndarray, member: np.ndarray
 ) -> str | None:
-    candidates = {
-        name: code for name, code in candidates.items() if not constant_within(code, group)
-    }
-    if not candidates:
-        return None
     rows = len(group)
     entries = count(combine([group, member], rows))
     scores = {}
@@ -217,7 +209,7 @@ def _next_label(
 def check_not_wide(table: pd.DataFrame, member: str) -> None:
     """In machine learning a "sample" is often a case, with its members in numbered columns."""
     doubtful = name_key(member).startswith(("sample", "number")) and table[member].is_unique
-    if doubtful and (columns := wide_members(list(table.columns), Request())):
+    if doubtful and (columns := _numbered_columns(list(table.columns), Request())):
         raise ValueError(
             f"the members may be the rows of {member!r} or the columns {listed(columns, 3)}; "
             "give `member` that column, or their prefix"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cp4gen.core.schema import CASE, VALUE, VARIABLE, Schema
 from cp4gen.core.text import is_unnamed, listed
-from cp4gen.reading.alignment import pair_observed
+from cp4gen.reading.alignment import NOT_TAKEN, pair_observed
 from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.codes import first_rows, row_codes
 from cp4gen.reading.fields import Block, Contents, Field, labelled_field
@@ -24,24 +24,19 @@ class _Layout(NamedTuple):
     """Where a table keeps its forecasts.
 
     Row i has the distinct `labels` number `row[i]`. Each column of `values` has a variable, and a
-    place among `members` for each row or for all.
+    place among `members` for each row or for all. The `unused` columns come with the reason.
     """
 
     labels: list[str]
     row: np.ndarray
     values: dict[str, tuple[object, Any]]
     members: pd.Series
-    unused: dict[str, str]
+    unused: tuple[list[str], str]
 
 
 def table_contents(table: pd.DataFrame, request: Request, with_observed: bool) -> Contents | None:
     """The selected forecasts in a table, if any, and if asked for the observations beside them."""
-    units, table = _without_units(table)
-    schema = Schema(
-        layout="hubverse" if find_name(hubverse.TYPE_ID, table) else "table",
-        dimensions={"": tuple(name for name in table.columns if not is_unnamed(name))},
-        unused={name: "as asked" for name in table.columns if request.role(name) == "unused"},
-    )
+    schema, table = _schema(table, request)
     kept = request.rows(table)
     quantities = find_name(VARIABLE, table) or find_name("target", table)
     if quantities and request.variable and find_name(request.variable[0], table) is None:
@@ -55,8 +50,6 @@ def table_contents(table: pd.DataFrame, request: Request, with_observed: bool) -
     if request.has_one_member:
         table, request = table.assign(member=0), replace(request, member=("member",))
     members = column_roles.member_columns(list(table.columns), request)
-    if members and not request.member:
-        column_roles.check_not_wide(table, members[-1])
     others = [name for name in table.columns if name not in members]
     observed = [name for name in others if column_roles.holds_observations(table[name], request)]
     weights = [name for name in others if role_of(name) == "confidence" and members][:1]
@@ -66,34 +59,32 @@ def table_contents(table: pd.DataFrame, request: Request, with_observed: bool) -
         quantiles = quantiles or role_of(members[0]) == "quantile"
     else:
         layout, quantiles = _wide(table, others, request)
-    schema = replace(
-        schema, members=(*(members or layout.values),), unused=schema.unused | layout.unused
-    )
     source = _labels(table[layout.labels].iloc[first_rows(layout.row)], schema, request)
-    source = replace(source, members=layout.members)
-    holding = partial(_holding, source, table, units, layout.row)
-    forecast = (
-        holding(VARIABLE, layout.values)
-        .leaving(observed, "not taken for observations")
-        .noting(*notes)
-    )
+    source = replace(source, members=layout.members, quantiles=quantiles)
+    holding = partial(_holding, source, table, layout.row)
+    forecast = holding(VARIABLE, layout.values).leaving(*layout.unused).leaving(observed, NOT_TAKEN)
+    forecast = forecast.saying(members=tuple(members or layout.values)).noting(*notes)
     member = next(iter(layout.values.values()))[1]
     confidence = holding(None, {weights[0]: (None, member)}) if weights else None
-    contents = Contents(replace(forecast, quantiles=quantiles), None, confidence)
     as_member = any(find_name(name, layout.members) for name in request.observed)
     if as_member or not (with_observed and (observed or request.observed)):
-        return contents
+        return Contents(forecast, None, confidence)
     spare = [name for name in source.named(None) if name in table and mostly_numbers(table[name])]
     label, chosen = pair_observed(spare + observed, source.keys, forecast.keys, request, False)
     seen = holding(label, {name: (variable, 0) for name, variable in chosen.items()})
-    return contents._replace(observed=replace(seen, schema=Schema("table", observed=(*chosen,))))
+    return Contents(forecast, seen.saying(observed=tuple(chosen)), confidence)
 
 
-def _without_units(table: pd.DataFrame) -> tuple[dict[str, str], pd.DataFrame]:
-    """Each column's units, and the table without its `attrs`, which pandas copies at every step."""
+def _schema(table: pd.DataFrame, request: Request) -> tuple[Schema, pd.DataFrame]:
+    """What a table declares, and the table without its `attrs`, which pandas would keep copying."""
     given, table = table.attrs.get(UNITS, {}), table.copy(deep=False)
     table.attrs = {}
-    return {name: given.get(name) or units_in_heading(name) for name in table.columns}, table
+    return Schema(
+        layout="hubverse" if find_name(hubverse.TYPE_ID, table) else "table",
+        units={n: units for n in table.columns if (units := given.get(n) or units_in_heading(n))},
+        dimensions={"": tuple(name for name in table.columns if not is_unnamed(name))},
+        unused={name: "as asked" for name in table.columns if request.role(name) == "unused"},
+    ), table
 
 
 def _labels(table: pd.DataFrame, schema: Schema, request: Request) -> Field:
@@ -101,21 +92,12 @@ def _labels(table: pd.DataFrame, schema: Schema, request: Request) -> Field:
     return replace(labelled_field(labels, request, schema), numbered=numbered)
 
 
-def _holding(
-    source: Field,
-    table: pd.DataFrame,
-    units: dict,
-    row: np.ndarray,
-    label: str | None,
-    values: dict,
-) -> Field:
+def _holding(source: Field, table: pd.DataFrame, row: Any, label: Any, values: dict) -> Field:
     """The field of some columns of `values`, given as in `_Layout`, less rows with no member."""
-    blocks = [
-        Block(
-            name, units[column], row, as_numbers(table[column]), np.broadcast_to(member, len(row))
-        )
-        for column, (name, member) in values.items()
-    ]
+    blocks = []
+    for column, (name, member) in values.items():
+        units, member = source.schema.units.get(column, ""), np.broadcast_to(member, len(row))
+        blocks.append(Block(name, units, row, as_numbers(table[column]), member))
     source = source.holding(label, blocks)
     return source.only(source.member >= 0) if (source.member < 0).any() else source
 
@@ -123,6 +105,8 @@ def _holding(
 def _long(
     table: pd.DataFrame, names: list[str], members: list[str], observed: list[str], request: Request
 ) -> _Layout:
+    if not request.member:
+        column_roles.check_not_wide(table, members[-1])
     member, distinct = _members(table[members])
     labels, values, row = column_roles.labels_and_values(table, names, member, observed, request)
     if (lacking := (member < 0) & table[values].notna().any(axis=1).to_numpy()).any():
@@ -131,7 +115,7 @@ def _long(
     if not request.variable:
         column_roles.check_observed_alike(table, observed, row)
     rest = [name for name in names if name not in labels + values and not is_unnamed(name)]
-    unused = dict.fromkeys(rest, "differs between members, but is no forecast")
+    unused = rest, "differs between members, but is no forecast"
     columns: dict = {name: (VALUE if role_of(name) == "value" else name, member) for name in values}
     return _Layout(labels, row, columns, distinct, unused)
 
@@ -149,12 +133,7 @@ def _members(columns: pd.DataFrame) -> tuple[np.ndarray, pd.Series]:
 
 def _wide(table: pd.DataFrame, names: list[str], request: Request) -> tuple[_Layout, bool]:
     """The layout of a table with a column for each member, and whether those are quantiles."""
-    headings = [name for name in names if not is_unnamed(name)]
-    levels = column_roles.wide_quantiles(headings, request)
-    columns = (
-        column_roles.wide_members([name for name in headings if name not in levels], request)
-        or levels
-    )
+    columns, quantiles = column_roles.wide_columns(names, request)
     if not columns:
         asked = f"{listed(request.member)} names no" if request.member else "found no"
         raise ValueError(
@@ -167,35 +146,34 @@ def _wide(table: pd.DataFrame, names: list[str], request: Request) -> tuple[_Lay
         variables = resolve(request.variable, variables, "variable") or variables
     taken = [name for variable in variables for name in columns if columns[name][0] == variable]
     values: dict = {name: (columns[name][0], number) for number, name in enumerate(taken)}
-    unused = {name: "another variable" for name in columns if name not in values}
+    unused = [name for name in columns if name not in values], "another variable"
     labels = [name for name in names if name not in columns]
     members = pd.Series([columns[name][1] for name in taken])
-    return _Layout(labels, np.arange(len(table)), values, members, unused), columns is levels
+    return _Layout(labels, np.arange(len(table)), values, members, unused), quantiles
 
 
 def table_observations(table: pd.DataFrame, forecast: Field, request: Request) -> Field:
     """The observations in a table of their own."""
-    units, table = _without_units(table)
+    schema, table = _schema(table, request)
     request = replace(request.unselecting(forecast.joined_on), joint=None)
     table = column_roles.with_date(hubverse.oracle_rows(table[request.rows(table)]))
     candidates = [n for n in table.columns if _may_be_observed(table[n], forecast.keys, request)]
     labels = table.drop(columns=candidates)
-    source = _labels(labels, Schema("table"), request)
+    source = _labels(labels, schema, request)
     label, chosen = pair_observed(candidates, source.keys, forecast.keys, request, is_alone=True)
     spare = [name for name in candidates if name not in chosen]
     if CASE in source.keys and CASE not in labels and CASE not in forecast.numbered:
         # Row numbers must not stand in for ids that go by another name.
         ids = [name for name in spare if not has_fractions(table[name])]
-        source = _labels(table[[*labels, *ids]], source.schema, request)
+        source = _labels(table[[*labels, *ids]], schema, request)
     values = {name: (variable, 0) for name, variable in chosen.items()}
-    observed = _holding(source, table, units, np.arange(len(table)), label, values)
-    return observed.saying(observed=tuple(chosen)).leaving(spare, "not taken for observations")
+    observed = _holding(source, table, np.arange(len(table)), label, values)
+    return observed.saying(observed=tuple(chosen)).leaving(spare, NOT_TAKEN)
 
 
 def _may_be_observed(column: pd.Series, keys: pd.DataFrame, request: Request) -> bool:
-    if column_roles.holds_observations(column, request) or find_name(
-        column.name, keys[VARIABLE].unique()
-    ):
+    name = column.name
+    if column_roles.holds_observations(column, request) or find_name(name, keys[VARIABLE].unique()):
         return True
-    label = find_name(column.name, keys) or is_unnamed(column.name)
-    return not (label or column_roles.holds_labels(column, request)) and mostly_numbers(column)
+    label = find_name(name, keys) or is_unnamed(name) or column_roles.holds_labels(column, request)
+    return not label and mostly_numbers(column)

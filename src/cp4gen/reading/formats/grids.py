@@ -12,7 +12,7 @@ import pandas as pd
 from cp4gen.core.limits import FIELDS, check_shape, check_values
 from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
-from cp4gen.reading.alignment import join, pair_observed
+from cp4gen.reading.alignment import NOT_TAKEN, join, pair_observed
 from cp4gen.reading.durations import SECONDS, unit_named
 from cp4gen.reading.fields import Block, Contents, Field, labelled_field
 from cp4gen.reading.formats import cf
@@ -132,9 +132,7 @@ def dataset_observations(
     dataset = _near(select_in(dataset, request), roles, forecast)
     schema = replace(_schema(dataset, list(chosen)), observed=tuple(chosen))
     spare = [name for name in candidates if name not in chosen]
-    return _field(dataset, schema, chosen, label, request).leaving(
-        spare, "not taken for observations"
-    )
+    return _field(dataset, schema, chosen, label, request).leaving(spare, NOT_TAKEN)
 
 
 def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: Field) -> xr.Dataset:
@@ -155,11 +153,8 @@ def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: Field) ->
 
 def _numeric_variables(dataset: xr.Dataset) -> list[str]:
     bounds = {cf.bounds_of(dataset[name]) for name in dataset.variables}
-    return [
-        str(name)
-        for name, variable in dataset.data_vars.items()
-        if variable.dtype.kind in "biuf" and variable.ndim and name not in bounds
-    ]
+    numeric = [name for name, x in dataset.data_vars.items() if x.dtype.kind in "biuf" and x.ndim]
+    return [str(name) for name in numeric if name not in bounds]
 
 
 def select_in(dataset: xr.Dataset, request: Request) -> xr.Dataset:
@@ -184,16 +179,12 @@ def _label_values(label: xr.DataArray) -> pd.Series:
     """A label's values, flat, with their unit in `attrs`. Leads keep the unit of their file."""
     index = label.to_index() if label.ndim == 1 and label.dtype.kind == "M" else None
     values = pd.Series(label.to_numpy().ravel() if index is None else index, name=label.name)
-    units = label.attrs.get("units") or label.encoding.get("units")
-    if values.dtype.kind == "m" and units in ("days", "hours", "minutes"):
+    units, kind = label.attrs.get("units") or label.encoding.get("units"), values.dtype.kind
+    if kind == "m" and units in ("days", "hours", "minutes"):
         values = values.dt.total_seconds() / SECONDS[units]
-    elif (
-        str(units).endswith("seconds")
-        and role_of(label.name) == "lead"
-        and values.dtype.kind != "m"
-    ):
-        values = pd.Series(pd.to_timedelta(values.to_numpy(), unit=units), name=label.name)
-    values = values if values.dtype.kind == "M" else clean_labels(values)
+    elif kind != "m" and str(units).endswith("seconds") and role_of(label.name) == "lead":
+        values = pd.to_timedelta(values, unit=units)
+    values = values if kind == "M" else clean_labels(values)
     words = [] if is_time(values) else name_key(units).split()
     values.attrs["units"] = next(filter(None, map(unit_named, words)), None)
     return values

@@ -37,9 +37,8 @@ class Store:
         """The group of the forecasts, and the `variable` names without their group's."""
         asked = [str(name).strip("/").rpartition("/") for name in request.variable]
         variables = [name for _, _, name in asked]
-        names = resolve([n for n, _, _ in asked[:1] if n], self.groups, "variable") or list(
-            self.groups
-        )
+        groups = [group for group, _, _ in asked[:1] if group]
+        names = resolve(groups, self.groups, "variable") or list(self.groups)
         names = [n for n in names if all(find_name(v, self.groups[n]) for v in variables)] or names
         names = [name for name in names if not is_observed(name)] or names
         seen = set(self.groups.get("observed_data", ()))
@@ -106,15 +105,11 @@ def _open_grib(path: Path, chunks: Any) -> xr.Dataset:
     def opened(**options: Any) -> list[xr.Dataset]:
         # With no `indexpath`, cfgrib writes nothing beside the file.
         options |= {"indexpath": "", "errors": "raise", "ignore_keys": ["dataType", "totalNumber"]}
-        common: dict[str, Any] = {
-            "backend_kwargs": options,
-            "cache": False,
-            "decode_timedelta": True,
-        }
+        common: dict[str, Any] = {"chunks": chunks, "cache": False, "decode_timedelta": True}
         try:
-            return [xr.open_dataset(path, engine="cfgrib", chunks=chunks, **common)]
+            return [xr.open_dataset(path, engine="cfgrib", backend_kwargs=options, **common)]
         except cfgrib.DatasetBuildError:  # Its variables lie on different kinds of level.
-            return cfgrib.open_datasets(str(path), chunks=chunks, **common)
+            return cfgrib.open_datasets(str(path), options, **common)
 
     first = next(iter(cfgrib.FileStream(str(path), errors="raise").items()))[1]
     if first.get("forecastMonth") is None:
@@ -187,9 +182,7 @@ def _with_labels(dataset: xr.Dataset) -> xr.Dataset:
     def labels(name: Any, variable: xr.DataArray) -> bool:
         declared = variable.attrs.get("standard_name") or name
         usual = role_of(declared) in ("place", "case", "lead", "member", *TIME_ROLES)
-        is_id = usual or "cf_role" in variable.attrs
-        return (variable.ndim < 2 and is_id) or (
-            variable.ndim == 1 and variable.dtype.kind in "MSUO"
-        )
+        is_text_or_time = variable.ndim == 1 and variable.dtype.kind in "MSUO"
+        return is_text_or_time or (variable.ndim < 2 and (usual or "cf_role" in variable.attrs))
 
     return dataset.set_coords([n for n, x in dataset.data_vars.items() if labels(n, x)])
