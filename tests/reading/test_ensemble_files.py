@@ -232,7 +232,7 @@ def test_size_limits_are_read_from_the_headers(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.write(tmp_path / "a.npy", "ensembles.npy")
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
-        for name, size in {"time": 10**6, "member": 1000, "lead": 10}.items():
+        for name, size in {"time": 60_000, "member": 1000, "lead": 10}.items():
             file.createDimension(name, size)
         file.createVariable("x", "f8", ("time", "member", "lead"), chunksizes=(10, 10, 10))[3] = 1.0
     for name in ("a.npy", "a.npz", "a.nc"):
@@ -297,3 +297,10 @@ def test_published_flusight_files(ensembles_path):
     check_published(cases, ensembles_path / "flusight_pyrenew.npz")
     with np.load(ensembles_path / "flusight_pyrenew.npz") as prepared:
         np.testing.assert_array_equal(cases.groups, prepared["group"])
+
+
+def test_grids_with_no_values_are_refused_by_name():
+    with pytest.raises(ValueError, match="there are no forecasts"):
+        read_ensembles(dataset().isel(time=[]))
+    with pytest.raises(ValueError, match="every observation is missing"):
+        read_ensembles(dataset(), dataset().assign_coords(height=10), select={"height": 2})

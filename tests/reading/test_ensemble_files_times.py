@@ -213,3 +213,10 @@ def test_files_whose_leads_have_different_units_are_joined(tmp_path):
     cases = read_ensembles(tmp_path, DAYS)
     assert cases.coordinates == ("step=30", "step=48")
     np.testing.assert_array_equal(cases.observations, np.add.outer(7 * np.arange(6), [14, 15]))
+
+
+def test_a_hubs_target_with_no_horizon_is_left_out_and_counted():
+    table = hubverse(DATES[0]).replace({"output_type": {"pmf": "sample"}})
+    cases = read_ensembles(table, hub_truth())
+    assert cases.ensembles.shape == (3, 3, 2)
+    assert "Left out 1 row with no 'horizon'." in cases.notes

@@ -234,3 +234,17 @@ def test_confidence_beside_the_ensembles():
     table = data.to_dataframe(["time", "member"]).reset_index()
     weights = table.pop("confidence").iloc[::-1]
     np.testing.assert_array_equal(as_cases(table, confidence=weights).confidence, CONFIDENCE)
+
+
+@pytest.mark.parametrize("member", [0, -3])
+def test_plain_confidence_follows_members_that_come_first(member):
+    square = ARRAY.isel(time=slice(3)).transpose("member", ...)
+    cases = as_cases(square, member_axis=member, confidence=CONFIDENCE[:3].T)
+    np.testing.assert_array_equal(cases.confidence, CONFIDENCE[:3])
+
+
+def test_points_in_a_calendar_of_360_days():
+    days = xr.date_range("2001-02-27", periods=5, calendar="360_day", use_cftime=True)
+    cases = as_cases(ARRAY.assign_coords(time=days))
+    points = SEEN.assign_coords(time=days).isel(time=SHUFFLE)
+    np.testing.assert_array_equal(as_points(points, cases.labels, cases.coordinates), OBSERVED)

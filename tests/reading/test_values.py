@@ -203,3 +203,9 @@ def test_tables_with_different_rows_of_units_are_converted(tmp_path):
         (tmp_path / f"{name}.csv").write_text(text.replace("\n", f"\n,,{units}\n", 1))
     cases = read_ensembles(tmp_path, need_observations=False)
     np.testing.assert_allclose(cases.ensembles[:, :, 0], FORECAST)
+
+
+def test_each_members_column_has_its_own_units(tmp_path):
+    (tmp_path / "a.csv").write_text("date,m1,m2\n,mm,cm\n2024-01-01,1.5,2.5\n2024-01-02,3,4\n")
+    cases = read_ensembles(tmp_path / "a.csv", need_observations=False)
+    assert cases.ensembles[:, :, 0].tolist() == [[1.5, 25], [3, 40]]

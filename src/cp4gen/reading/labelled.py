@@ -40,8 +40,8 @@ def label_cases(
     if isinstance(ensembles, pd.DataFrame) and member in (0, -2):
         ensembles = ensembles.T
         confidence = confidence if confidence is None else np.transpose(confidence)
-    elif member == 0 and confidence is not None and not is_labelled(confidence):
-        confidence = np.transpose(confidence)
+    elif member in (0, -getattr(ensembles, "ndim", 0)) and not is_labelled(confidence):
+        confidence = confidence if confidence is None else np.transpose(confidence)
     try:
         request = _request(ensembles, member)
         request = replace(request, group=groups if isinstance(groups, str) else None)

@@ -37,7 +37,10 @@ def align_points(
     >>> align_points(points, {"case": np.array(["a", "b"])}, ("tmin", "rain")).tolist()
     [[4.0, 2.0], [3.0, 1.0]]
     """
-    cases = _at_valid_time(clean_keys(pd.DataFrame(labels)), points)
+    # Text stays as it is: in a model's calendar it may be 30 February.
+    typed = {name: column for name, column in labels.items() if column.dtype.kind != "U"}
+    cases = pd.DataFrame({**labels, **dict(clean_keys(pd.DataFrame(typed)))})
+    cases = _at_valid_time(cases, points)
     if isinstance(points, (pd.DataFrame, pd.Series)):
         values, axes = _table_axes(points, cases, coordinates)
     else:

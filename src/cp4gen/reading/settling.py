@@ -91,10 +91,9 @@ def _without_fill_values(source: Field, request: Request) -> Field:
     keys = source.keys
     names = [*source.named("coordinate"), *([UNITS] if UNITS in keys else [])]
     kinds, values = row_codes(keys, names), source.values
-    several = count(kinds) > 1
-    places: dict = (
-        pd.Series(values).groupby(kinds[source.row]).indices if several else {0: slice(None)}
-    )
+    places: dict = dict.fromkeys(range(count(kinds)), slice(None))
+    if len(places) > 1:
+        places = pd.Series(values).groupby(kinds[source.row]).indices
     for kind, at in places.items():
         what = keys[VARIABLE].iloc[first_rows(kinds)[kind]] if VARIABLE in keys else VALUE
         name = "the observations" if source.schema.observed else "the forecasts"

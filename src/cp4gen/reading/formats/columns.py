@@ -69,6 +69,7 @@ def table_contents(table: pd.DataFrame, request: Request, with_observed: bool) -
     as_member = any(find_name(name, layout.members) for name in request.observed)
     if as_member or not (with_observed and (observed or request.observed)):
         return Contents(forecast, None, confidence)
+    resolve(request.observed, table.columns, "observed")
     spare = [name for name in source.named(None) if name in table and mostly_numbers(table[name])]
     label, chosen = pair_observed(spare + observed, source.keys, forecast.keys, request, False)
     seen = holding(label, {name: (variable, 0) for name, variable in chosen.items()})

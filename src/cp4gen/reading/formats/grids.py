@@ -101,10 +101,10 @@ def store_contents(store: Store, request: Request, with_observed: bool) -> Conte
     """The selected forecasts in a store, if any, and if asked for the observations beside them."""
     group, variables = store.forecasts(request)
     whole, request = store.groups[group], replace(request, variable=tuple(variables))
-    dataset = select_in(whole, request)
-    if any(size and not dataset.sizes[dim] for dim, size in whole.sizes.items()):
+    dataset, schema = select_in(whole, request), forecast_schema(whole, request)
+    if not dataset[schema.variables[0]].size:
         return None
-    schema, observed, confidence = forecast_schema(whole, request), None, None
+    observed = confidence = None
     dims = whole.sizes.keys() & schema.members
     weights = [n for n in schema.unused if role_of(n) == "confidence" and dims <= {*whole[n].dims}]
     for name in weights[:1]:

@@ -61,7 +61,7 @@ def forecast_rows(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, 
     leads = [name for name in table.columns if request.role(name) == "lead"]
     timeless = taken & table[leads].isna().any(axis=1).to_numpy()
     if timeless.any() and not timeless[taken].all():
-        notes.append(f"Left out {counted(timeless.sum(), 'row')} with no {listed(leads)}.")
+        notes.append(f"Left out {counted(int(timeless.sum()), 'row')} with no {listed(leads)}.")
         taken = taken & ~timeless
     rows = table[taken]
     if samples.any() and quantiles.any():
