@@ -262,8 +262,9 @@ def _fill(
         )
     starts, ensembles = (owner * size + slot) * d, np.full(cases * size * d, np.nan)
     for part in parts:
-        places = starts[np.searchsorted(present, pairs(part))] + coordinate[forecast.row[part]]
-        _scatter(ensembles, places, forecast, part)
+        # Where every case has every member, a pair is its own position.
+        at = pairs(part) if len(present) == cases * members else present.searchsorted(pairs(part))
+        _scatter(ensembles, starts[at] + coordinate[forecast.row[part]], forecast, part)
     slots = np.full((cases, size), -1, dtype=np.int32)
     slots[owner, slot] = first_rows(order)[member]
     return ensembles.reshape(cases, size, d), slots
