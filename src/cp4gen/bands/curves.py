@@ -58,8 +58,9 @@ class Curves(NamedTuple):
         """A position, its value and the slope of the straight piece that ends at knot `above`."""
         last = len(POSITIONS) - 1
         left = np.clip(above - 1, 0, last - 1)
-        cells = np.indices(self.lower.shape, sparse=True)
-        low, high = (self.knots[(at, *cells)] for at in (left, left + 1))
+        size = self.lower.size
+        cells = left * size + np.arange(size).reshape(self.lower.shape)
+        low, high = self.knots.take(cells), self.knots.take(cells + size)
         slope = (high - low) / np.diff(POSITIONS)[left]
         # The outermost piece may be flat by chance, and a tail must not be.
         is_tail, start = (above == 0) | (above > last), POSITIONS[np.clip(above - 1, 0, last)]
@@ -75,6 +76,8 @@ def within(first: np.ndarray, last: np.ndarray, shares: np.ndarray) -> np.ndarra
     A value that a curve holds for a while, such as no rain, has a range of positions. A uniform
     share then gives the position that it would have had without the tie.
     """
+    if not (first < last).any():
+        return first
     with np.errstate(divide="ignore", invalid="ignore"):
         below, above = (
             np.logaddexp(

@@ -17,18 +17,21 @@ def raw_quantiles(
     array([1.5, 2. ])
     """
     members = np.moveaxis(ensembles, 1, 2)
-    ordered = np.sort(members, axis=2)
-    missing = np.isnan(members) if np.isnan(ordered[..., -1]).any() else None
-    last = np.full(ordered.shape[:2], ordered.shape[2] - 1)
-    if missing is not None:
-        last = np.maximum(last - missing.sum(axis=2), 0)
+    ordered, top = np.array(members, order="C"), members.shape[2] - 1
+    ordered.sort(axis=2)
+    usual = top * levels if given is None else np.interp(levels, given, np.arange(len(given)))
+    if not np.isnan(ordered[..., -1]).any():  # Every value then reads the same places.
+        below, rows = usual.astype(int), np.moveaxis(ordered, 2, 0)
+        low, high = (rows[at].astype(float, order="C") for at in (below, (below + 1).clip(0, top)))
+        return low + (usual - below)[:, None, None] * (high - low)
+    missing = np.isnan(members)
+    last = np.maximum(top - missing.sum(axis=2), 0)
     places = last[..., None] * levels
     if given is not None:
-        places[:] = np.interp(levels, given, np.arange(len(given)))
-        if missing is not None:
-            for absent in np.unique(missing[missing.any(axis=2)], axis=0):
-                kept = given[~absent] if not absent.all() else given[:1]
-                places[(missing == absent).all(axis=2)] = np.interp(levels, kept, range(len(kept)))
+        places[:] = usual
+        for absent in np.unique(missing[missing.any(axis=2)], axis=0):
+            kept = given[~absent] if not absent.all() else given[:1]
+            places[(missing == absent).all(axis=2)] = np.interp(levels, kept, range(len(kept)))
     below = places.astype(int)
     low, high = (
         np.take_along_axis(ordered, place, axis=2).astype(float)

@@ -91,7 +91,7 @@ def _block(
         for first in range(0, len(present), _VALUES_PER_RUN):
             run: Any = present[first : first + _VALUES_PER_RUN]
             run = slice(run[0], run[-1] + 1) if run[-1] - run[0] < len(run) else run
-            cases = Cases(np.ascontiguousarray(flat[:, run].T)[:, :, None], levels=layer.levels)
+            cases = Cases(flat[:, run].T[:, :, None], levels=layer.levels)
             curves = _curves(layer.fit, cases, shift[run], stretch[run])
             answers = work(layer, cases, curves, *(column[run] for column in columns))
             found[number][:, run] = np.reshape(answers, (count, -1))
