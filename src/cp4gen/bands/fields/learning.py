@@ -48,7 +48,7 @@ def tuning_size(n: int, alpha: float) -> int:
 
 
 def calibration_of(band: Any, past: History) -> Calibration:
-    """Learn on some of the starts, and score the others, in four passes over the chunks."""
+    """Learn on some of the starts, and score the others."""
     stacks, n, alpha = past.stacks, len(past.starts), band.alpha
     size = tuning_size(n, alpha)
     if n - size < cases_needed(alpha) or not size:
@@ -61,12 +61,8 @@ def calibration_of(band: Any, past: History) -> Calibration:
     parts = [_learned(band, tuning, number) for number in range(len(stacks))]
     # A point of a map that is never observed is masked. A station may yet report.
     if PLACE not in stacks[0].places:
-        for part, never in zip(
-            parts,
-            da.compute(*(da.isnan(x).all(0, split_every=4) for x in past.observed)),
-            strict=True,
-        ):
-            part.shift[never] = np.nan
+        for part, observed in zip(parts, past.observed, strict=True):
+            part.shift[da.isnan(observed).all(axis=0, split_every=4).compute()] = np.nan
 
     weights, draws, lazy = area_weights(stacks[0]), rest.draws(), []
     work = partial(_scored, side=band.side, is_each=band.cover == "each")
@@ -121,14 +117,12 @@ def _learned(band: Any, tuning: History, number: int) -> Forecasts:
     order = np.random.default_rng(band.seed).random(points)[tuning.ranks].argsort(kind="stable")
     merits = (2 * seen.astype("i1") + forecast)[:, order]
     chosen = np.array([order[(-x).argsort(kind="stable")[:_SAMPLE_POINTS]] for x in merits])
-    samples = (
-        _sampled(x, chosen)[some].rechunk((-1, 1, -1, -1)) for x in (members, observed[:, :, None])
-    )
+    sample, truth = (_sampled(x, some, chosen) for x in (members, observed[:, :, None]))
     levels = tuning.stacks[number].ensemble.levels
     labels = {} if tuning.clock is None else {"time": tuning.clock[some]}
     fits = da.blockwise(
         *(partial(_layer_fit, labels=labels, levels=levels, limits=band.limits), "l"),
-        *(next(samples), "slmp", next(samples), "slop", da.from_array(negative, 1), "l"),
+        *(sample, "slmp", truth, "slop", da.from_array(negative, 1), "l"),
         concatenate=True,
         meta=np.empty(0, object),
     ).compute()
@@ -144,8 +138,8 @@ def _learned(band: Any, tuning: History, number: int) -> Forecasts:
     return plain._replace(shift=shift, stretch=stretch)
 
 
-def _sampled(values: da.Array, chosen: np.ndarray) -> da.Array:
-    """Each layer's chosen points of (starts, layers, members, points)."""
+def _sampled(values: da.Array, starts: np.ndarray, chosen: np.ndarray) -> da.Array:
+    """These starts and each layer's chosen points of a stack, with a chunk for each layer."""
 
     def pick(block: np.ndarray, block_info: Any) -> np.ndarray:
         _, layers, _, (first, last) = block_info[0]["array-location"]
@@ -155,7 +149,8 @@ def _sampled(values: da.Array, chosen: np.ndarray) -> da.Array:
 
     chunks = (*values.chunks[:3], (1,) * values.numblocks[3], chosen.shape[1])
     meta = np.empty((0,) * 5, values.dtype)
-    return values.map_blocks(pick, new_axis=4, chunks=chunks, meta=meta).sum(axis=3)
+    picked = values.map_blocks(pick, new_axis=4, chunks=chunks, meta=meta).sum(axis=3)
+    return picked[starts].rechunk((-1, 1, -1, -1))
 
 
 def _layer_fit(

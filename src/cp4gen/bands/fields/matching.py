@@ -73,20 +73,15 @@ def _observed(source: Source, stack: Stack, truth: xr.Dataset, named: tuple[str,
         raise ValueError("found no observations on a grid; give their file as `observations`")
 
     # One point of each source goes through the readers, with row numbers in place of its values.
-    lone = forecast.drop_vars([n for n in source.schemas if n != stack.name])
-    members = [name for name in source.schemas[stack.name].members if name in lone.variables]
-    lone = lone.isel(
-        {n: 0 for n in source.schemas[stack.name].members if n in lone.dims}, drop=True
+    members = [name for name in source.schemas[stack.name].members if name in forecast.dims]
+    lone = forecast.drop_dims(members).drop_vars(
+        source.schemas[stack.name].members, errors="ignore"
     )
-    lone = lone.drop_vars(members, errors="ignore").assign(
-        {stack.name: stack.frame.transpose(*stack.order)}
-    )
+    lone = lone.assign({stack.name: stack.frame.transpose(*stack.order)})
+    ours = _numbered(lone, {stack.name: stack.dims[2]}, request)
+    theirs = _numbered(truth, fields, request)
     asked = Request(
         member=("none",), joint=(), variable=(stack.name,), observed=named, roles=request.roles
-    )
-    ours, theirs = (
-        _numbered(lone, {stack.name: stack.dims[2]}, request),
-        _numbered(truth, fields, request),
     )
     if not source.truths:
         ours = ours.assign({name: theirs[name] for name in fields})
