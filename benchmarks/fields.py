@@ -162,24 +162,21 @@ def main() -> None:
             apart(world.write, folder / "past.zarr", range(STARTS))
             world.write_analysis(folder / "analysis.zarr")
             found[share] = timings(folder, "past.zarr")
+        print(f"{STARTS} starts x {MEMBERS} members x {LEADS} leads x {world.shape} points\n")
+        print("| step | CPU s | times xarray | by the clock | times a tenth | peak GB |")
+        print("|---" * 6 + "|")
+        wall, cpu, _ = found[1]["xarray quantile"]
+        for step, own in found[1].items():
+            cells = (own[1], own[1] / cpu, own[0] / wall, own[1] / found[0.1][step][1], own[2])
+            print(f"| {step} | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |", flush=True)
         apart(world.write, folder / "later.zarr", later)
         for model in ("model", "share"):
             files = (folder / f"{model}.npz", folder / "later.zarr")
             measured(ROOT / "cli.py", "predict", *files, "-o", folder / f"{model}.zarr")
-        truth = ("--observations", folder / "analysis.zarr")
-        seconds, _, peak = measured(ROOT / "cli.py", "evaluate", *files, *truth)
-        print(f"\n{STARTS} starts x {MEMBERS} members x {LEADS} leads x {world.shape} points\n")
-        print(
-            "| step | seconds | times xarray | in CPU time | times a tenth | peak GB |\n"
-            + "|---" * 6
-            + "|"
-        )
-        wall, cpu, _ = found[1]["xarray quantile"]
-        for step, own in found[1].items():
-            cells = (own[0], own[0] / wall, own[1] / cpu, own[0] / found[0.1][step][0], own[2])
-            print(f"| {step} | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |")
-        print(f"\nevaluate on {LATER} starts: {seconds:.1f} s, {peak:.2f} GB")
         print_skill(world, folder, later)
+        truth = ("--observations", folder / "analysis.zarr")
+        _, seconds, peak = measured(ROOT / "cli.py", "evaluate", *files, *truth)
+        print(f"evaluate on those: {seconds:.0f} s of CPU, {peak:.2f} GB")
 
 
 if __name__ == "__main__":

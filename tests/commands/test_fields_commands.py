@@ -69,6 +69,9 @@ def test_which_route_is_taken(terminal, stores):
         return found["calibration_cases"] + found["tuning_cases"]
 
     assert cases("--joint", "step") == 40 * 70
+    for name in ("cases.nc", "cases.zarr"):
+        terminal("predict", "model.npz", "later.zarr", "-o", name)
+    xr.testing.assert_identical(opened("cases.nc"), opened("cases.zarr"))
     assert cases("--joint", "step", "latitude", "longitude") == 40
     assert "not take whole fields" in terminal.error("backtest", "past.zarr", *BAND)
     assert "not tracked" in terminal.error("evaluate", "model.npz", "later.zarr", "--online")

@@ -32,10 +32,12 @@ def is_issued(args: argparse.Namespace, model: Predictor) -> bool:
     """Refuse bad flags, and say whether the output goes value by value, and not set by set."""
     suffix = Path(args.output or "shown.json").suffix.lower()
     if suffix not in (".json", *SUFFIXES):
-        raise ValueError(f"the output must be .csv, .parquet, .nc or .json, not {args.output}")
+        raise ValueError(
+            f"the output must be .csv, .parquet, .nc, .zarr or .json, not {args.output}"
+        )
     if (args.quantiles or args.above) and not isinstance(model, Band):
         raise ValueError(f"--quantiles and --above need --method Band, and this is {model.name}")
-    return isinstance(model, Band) or suffix in (".parquet", ".nc")
+    return isinstance(model, Band) or suffix not in (".json", ".csv")
 
 
 def issue(

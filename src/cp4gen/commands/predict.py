@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        help=".json (whole sets), or .csv, .parquet or .nc (bounds); fields: .nc or .zarr",
+        help=".json (whole sets), or .csv, .parquet, .nc or .zarr (bounds)",
     )
     add_issuing_arguments(parser)
     add_scheduler_argument(parser)

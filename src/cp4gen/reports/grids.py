@@ -1,26 +1,33 @@
-"""Writing a lazy dataset as Zarr or NetCDF, so that a reader sees the old one or the new one."""
+"""Writing a dataset as Zarr or NetCDF, so that a reader sees the old one or the new one."""
+
+from __future__ import annotations
 
 import warnings
 from pathlib import Path
-
-import xarray as xr
+from typing import TYPE_CHECKING
 
 from cp4gen.core.extras import require
 from cp4gen.files.atomic import PathLike, atomic_path
 from cp4gen.files.folders import atomic_folder, hidden_folder
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 
 def write_grid(path: PathLike, dataset: xr.Dataset) -> None:
     """Compute and write a dataset. Workers write chunks of Zarr, which they may safely do twice."""
-    require("zarr", "fields")
     if Path(path).suffix.lower() == ".zarr":
         with atomic_folder(path) as folder:
             _to_zarr(folder, dataset)
         return
-    require("netCDF4", "fields")
+    require("netCDF4", "files")
     # A worker that died while it wrote NetCDF would spoil the file, so only this process does.
     with hidden_folder(path) as folder, atomic_path(path) as temporary:
-        lazy = [name for name, array in dataset.data_vars.items() if array.chunks]
+        if not (lazy := [name for name, array in dataset.items() if array.chunks]):
+            dataset.to_netcdf(temporary)
+            return
+        import xarray as xr
+
         _to_zarr(folder, xr.Dataset({n: (dataset[n].dims, dataset[n].data) for n in lazy}))
         with xr.open_zarr(folder, chunks={}) as staged:
             whole = dataset.assign({n: dataset[n].variable.copy(data=staged[n].data) for n in lazy})
@@ -28,6 +35,7 @@ def write_grid(path: PathLike, dataset: xr.Dataset) -> None:
 
 
 def _to_zarr(folder: Path, dataset: xr.Dataset) -> None:
+    require("zarr", "files")
     dataset = _plain(dataset)
     even = {
         n: x.variable.chunk(dict(zip(x.dims, x.data.chunksize, strict=True)))

@@ -17,12 +17,13 @@ from cp4gen.core.text import label_text, name_key
 from cp4gen.files.atomic import PathLike, atomic_path
 from cp4gen.files.outputs import FORECAST_FORMAT
 from cp4gen.files.tables import write_csv
+from cp4gen.reports.grids import write_grid
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-SUFFIXES = (".csv", ".parquet", ".nc")
+SUFFIXES = (".csv", ".parquet", ".nc", ".zarr")
 # The levels that the flu, COVID-19 and RSV hubs ask for.
 HUB_LEVELS = (0.01, 0.025, *(twentieths / 20 for twentieths in range(1, 20)), 0.975, 0.99)
 _COORDINATE = "coordinate"
@@ -156,13 +157,10 @@ class Issued:
 
 
 def write_issued(path: PathLike, issued: Issued, hub: bool = False) -> None:
-    """Write .csv, .parquet or .nc atomically; with `hub`, a table holds Hubverse rows."""
+    """Write one of the `SUFFIXES` atomically; with `hub`, a table holds Hubverse rows."""
     suffix = Path(path).suffix.lower()
-    if suffix == ".nc":
-        require("netCDF4", "files")
-        with atomic_path(path) as temporary:
-            issued.dataset().to_netcdf(temporary)
-        return
+    if suffix in (".nc", ".zarr"):
+        return write_grid(path, issued.dataset())
     table = issued.hub_rows() if hub else issued.table()
     with atomic_path(path) as temporary:
         if suffix == ".parquet":
