@@ -48,7 +48,14 @@ ENSEMBLE_GOALS = {
     "hefs_precip": 4.6,
 }
 # The real data that the constants were chosen on.
-SEEN = ["precip_2", "precip_3", "innsbruck_temp_rain", "flusight_pyrenew", "hefs_precip"]
+SEEN = [
+    "precip_2",
+    "precip_2n",
+    "precip_3",
+    "innsbruck_temp_rain",
+    "flusight_pyrenew",
+    "hefs_precip",
+]
 TRAINED = ["s_curve", "spiral", "circle", "moon", "25-Gaussians", "8-Gaussians"]
 TRAINED += ["bio", "bike", "temperature", "energy"]
 METHODS: dict[str, Callable[[Cases, Cases], Outcome]] = {

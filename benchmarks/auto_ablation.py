@@ -33,7 +33,8 @@ _UNTILTED = constants.OBJECTIVES["log_volume"]._replace(tilts=((0.0, 0.0),) * 2)
 DEVICES: dict[str, dict[str, Any]] = {
     "giant damping": {"GIANT": (1, math.inf)},
     "tilts": {"OBJECTIVES": {"log_volume": _UNTILTED}},
-    "ramp": {"RAMP": 1},
+    "ramp": {"RAMP_CASES": 1e-9},
+    "bump": {"RAMP_CASES": math.inf},
     "tail": {"TAIL": 0},
     "padding": {"PADDING": 0},
     "margins": {"MARGINS": (0, 0)},

@@ -58,8 +58,8 @@ GIANT = (0.85, 8)
 
 # Loss. The prior's deviations: of the log of a weight, and of a slope. An intercept's is between.
 STEPS = (1.0, 0.3)
-# The weight on the distances up to a rank grows as this power of it.
-RAMP = 3
+# With this many cases, the ramp and the bump count equally.
+RAMP_CASES = 600
 # The share of the weight on the worst cases, without which a small group could be given up.
 TAIL = 0.15
 # Added to each squared distance, as a share of the threshold.

@@ -20,6 +20,21 @@ from cp4gen.auto.features import CENTER, SCALE, Features
 from cp4gen.auto.shape import Shape
 
 
+def _rank_weights(rows: int, n: float, alpha: float) -> np.ndarray:
+    """Return the weights of the sorted distances, for rows that are worth n independent cases.
+
+    A bump at the 1 - alpha quantile aims at Q itself but listens to few cases, so small samples
+    lean on a ramp. A tail keeps the worst cases in view.
+    """
+    from scipy.special import betainc
+
+    edges, lean = np.linspace(0, 1, rows + 1), 1 / (1 + n / constants.RAMP_CASES)
+    sharpness = max(2 * math.sqrt(n), 1 / min(alpha, 1 - alpha))
+    bump = betainc((1 - alpha) * sharpness, alpha * sharpness, edges)
+    bulk = lean * edges**3 + (1 - lean) * bump
+    return np.diff((1 - constants.TAIL) * bulk + constants.TAIL * edges ** (1 + 1 / alpha))
+
+
 class Loss:
     """The loss and its gradient, as a function of steps from the start in prior deviations.
 
@@ -38,9 +53,7 @@ class Loss:
         rows, d = observations.shape
         n = self.n = max(rows * worth, 1)
         self.start, self.x, self.observations, self.power = start, x, observations, power
-        # The weights of the sorted distances: a ramp, and a tail that starts near 1 - alpha.
-        edges, tail, (wide, step) = np.linspace(0, 1, rows + 1), constants.TAIL, constants.STEPS
-        self.weights = np.diff((1 - tail) * edges**constants.RAMP + tail * edges ** (1 + 1 / alpha))
+        self.weights, (wide, step) = _rank_weights(rows, n, alpha), constants.STEPS
         self.center_steps, self.scale_steps = (np.full((len(f), 1), step) for f in (CENTER, SCALE))
         self.center_steps[0] = self.scale_steps[0] = math.sqrt(wide * step)
         # The level drifts with seasons and climate, so its prior does not fade as cases grow.
