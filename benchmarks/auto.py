@@ -2,6 +2,7 @@
 
 python benchmarks/auto.py              # the climate sets and the real ensembles
 python benchmarks/auto.py --trained    # datasets with a generator, which is trained if not cached
+python benchmarks/auto.py --context    # labelled ensembles, with and without limits and context
 python benchmarks/auto.py --timing     # calibrating Auto against a full CP4Gen sweep
 
 The data are found through CP4GEN_DATA and CP4GEN_ENSEMBLES.
@@ -29,7 +30,7 @@ from benchmarks.auto_baselines import (
     residual_ellipsoid,
     run_predictor,
 )
-from cp4gen import PCP, Auto, CP4Gen
+from cp4gen import PCP, Auto, CP4Gen, read_ensembles
 from cp4gen.commands.console import print_table, run_command
 from cp4gen.core.cases import Cases
 from cp4gen.dataset import TableData, load_dataset
@@ -72,6 +73,12 @@ METHODS: dict[str, Callable[[Cases, Cases], Outcome]] = {
 Row = dict[str, Any]
 
 
+def halvings(cases: Cases, count: int) -> Iterator[tuple[Cases, Cases]]:
+    for seed in range(count):
+        order = np.random.default_rng(seed).permutation(len(cases))
+        yield cases[order[: len(cases) // 2]], cases[order[len(cases) // 2 :]]
+
+
 def splits(name: str, args: argparse.Namespace) -> Iterator[tuple[Cases, Cases]]:
     """Yield a dataset's own split, or several random halvings of an ensemble file."""
     if name in ENSEMBLE_GOALS:
@@ -81,9 +88,7 @@ def splits(name: str, args: argparse.Namespace) -> Iterator[tuple[Cases, Cases]]
             )
         with np.load(Path(args.ensembles_path) / f"{name}.npz") as file:
             cases = Cases(file["ensembles"], file["observations"])
-        for seed in range(args.splits):
-            order = np.random.default_rng(seed).permutation(len(cases))
-            yield cases[order[: len(cases) // 2]], cases[order[len(cases) // 2 :]]
+        yield from halvings(cases, args.splits)
         return
     data = load_dataset(name, args.data_path)
     if isinstance(data, TableData):
@@ -136,6 +141,24 @@ def compare(names: list[str], args: argparse.Namespace) -> None:
     print_table(table, "Volume as a ratio to the goal, and to the better of PCP and CP4Gen")
 
 
+def labelled(args: argparse.Namespace) -> None:
+    settings: dict[str, dict[str, Any]] = {
+        "neither": {"limits": None, "context": None},
+        "limits": {"context": None},
+        "both": {},
+    }
+    rows = []
+    for name in "innsbruck_temp_rain", "uwme_stations":
+        cases = read_ensembles(Path(args.ensembles_path) / f"{name}.npz")
+        pairs = list(halvings(cases, args.splits))
+        for setting, options in settings.items():
+            outcomes = [run_predictor(Auto(alpha=ALPHA, **options), *pair) for pair in pairs]
+            median = fmean(np.median(outcome.volumes) for outcome in outcomes)
+            coverage = fmean(outcome.hits.mean() for outcome in outcomes)
+            rows.append({"data": name, "with": setting, "median": median, "coverage": coverage})
+    print_table(rows, "Auto's volume")
+
+
 def sweep(calibration: Cases, test: Cases) -> None:
     for k in k_grid(calibration.members):
         CP4Gen(k=k, alpha=ALPHA).calibrate(calibration).predict(test).volume()
@@ -163,6 +186,7 @@ def timing(args: argparse.Namespace) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--datasets", nargs="+", help="these datasets only")
     parser.add_argument("--trained", action="store_true", help="the datasets with a generator")
+    parser.add_argument("--context", action="store_true", help="what limits and context gain")
     parser.add_argument("--timing", action="store_true", help="time Auto against a sweep")
     parser.add_argument("--splits", type=int, default=SPLITS, help="halvings of an ensemble file")
     parser.add_argument("--data_path")
@@ -173,6 +197,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.timing:
         timing(args)
+    elif args.context:
+        labelled(args)
     else:
         usual = TRAINED if args.trained else [*CLIMATE_GOALS, *ENSEMBLE_GOALS]
         compare(args.datasets or usual, args)

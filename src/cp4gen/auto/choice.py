@@ -138,7 +138,7 @@ def _splitters(task: Task, single: Splitter, most: int) -> Iterator[list[Splitte
         distance = max(float(np.quantile(np.linalg.norm(errors, axis=1), 0.9)), constants.TINY)
         yield [replace(fine, reach=distance * v ** (1 / d)) for v in constants.NEIGHBOURHOODS]
     k = min(round(math.sqrt(members / d)), most, constants.MOST_PIECES // 2)
-    if k > 1 and constants.EM_ROUNDS:
+    if k > 4 and constants.EM_ROUNDS:  # Fewer do no better than clusters.
         yield [replace(single, k=k, rounds=constants.EM_ROUNDS)]
 
 
@@ -229,8 +229,9 @@ def _validated(finalists: list[_Candidate], whole: Task, task: Task) -> _Candida
     for each in finalists if min(len(finalists), len(folds)) > 1 else ():
         with _surviving():
             size = _size(task, list(map(each.trial, folds)))
-            if not sizes or (_winner(task, [sizes[-1], size]) and _is_safe(task, size, sizes[0])):
-                best, sizes = each, [*sizes, size]
+            if not sizes or _winner(task, [sizes[-1], size]):
+                sizes.append(size)
+                best = each if _is_safe(task, size, sizes[0]) else best
     return best
 
 
@@ -246,9 +247,9 @@ def _winner(task: Task, sizes: Sequence[_Size], slack: float = 0.0) -> int:
 
 
 def _is_safe(task: Task, size: _Size, band: _Size) -> bool:
-    """In 1-d, whether shorter sets are not bought with worse misses than Band's interval has."""
+    """In 1-d, whether the interval score too beats Band's, by a standard error."""
     excess = size.penalties - band.penalties
-    return bool(excess.mean() + constants.MARGINS[0] * _error(task, excess) <= 0)
+    return bool(excess.mean() + _error(task, excess) <= 0)
 
 
 def _error(task: Task, differences: np.ndarray) -> float:

@@ -33,7 +33,7 @@ CASES = (1500, 600, 120)
 MOST_MEMBERS = 256
 # The multiplications in one step of the optimiser.
 MOST_WORK = 5e7
-# What is only rounding, as a share of a coordinate's scale or of the loss.
+# What is only rounding, as a share of a coordinate's scale.
 TINY = 1e-4
 
 # Pieces. EM takes the root of the members for each coordinate, up to half of the most.

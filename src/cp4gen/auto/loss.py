@@ -171,7 +171,8 @@ def learn(
     loss = Loss(start, x, observations, alpha, power, worth)
     steps = np.zeros(loss.size)
     if most := int(60 * min(1, constants.MOST_WORK / (n * d**3))):
-        options: Any = {"maxiter": most, "maxfun": 2 * most, "ftol": constants.TINY}
+        # A gain well below 1 / n is within the noise of the cases.
+        options: Any = {"maxiter": most, "maxfun": 2 * most, "ftol": 0.1 / n}
         steps = minimize(loss, steps, jac=True, method="L-BFGS-B", options=options).x
     shape = loss.shape(steps)[0]
     distances, _, volumes, *_ = loss.measure(shape)
