@@ -26,7 +26,11 @@ def test_right_limits_make_sets_smaller_and_cover_the_same(method, tmp_path):
     whole = method(limits=None).calibrate(*past).predict(ensembles)
     assert np.min(cut.bounds()) == 0 and np.max(cut.bounds()) == 1
     assert cut.volume().mean() < 0.95 * whole.volume().mean()
-    assert (cut.contains(observations) == whole.contains(observations)).mean() > 0.97
+    # Auto may choose another fit, since it compares the cut sets.
+    hits, others = cut.contains(observations), whole.contains(observations)
+    assert (
+        abs(hits.mean() - others.mean()) < 0.04 if method is cp4gen.Auto else (hits == others).all()
+    )
     np.testing.assert_allclose(cut.rescaled(np.full(2, 2), np.ones(2)).volume(), 4 * cut.volume())
 
 
