@@ -139,6 +139,7 @@ def test_a_killed_write_leaves_the_old_store(terminal, stores, model):
 def test_a_cluster_that_loses_a_worker_gives_the_result_in_memory(
     terminal, stores, model, monkeypatch
 ):
+    import psutil
     from distributed import LocalCluster, SchedulerPlugin
 
     class Kill(SchedulerPlugin):
@@ -159,6 +160,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_result_in_memory(
     with LocalCluster(
         n_workers=2, threads_per_worker=1, silence_logs=50, local_directory="dask", **local
     ) as cluster:
+        own = psutil.Process()
+        sockets = [x for each in (own, *own.children(True)) for x in each.net_connections()]
+        assert {x.laddr.ip for x in sockets if x.status == "LISTEN"} == {"127.0.0.1"}
         kill = Kill(lambda: {x.worker_address: x.pid for x in cluster.workers.values()})
         cluster.scheduler.add_plugin(kill)
         scheduler = ("--scheduler", cluster.scheduler_address)

@@ -6,7 +6,7 @@ MAX_DIMENSIONS = 1_000
 # In one start. A saved predictor has 12 bytes for each, and must stay within a file's limit.
 MAX_FIELD_VALUES = 2**28
 MAX_FILE_BYTES = 4 * 2**30
-FIELDS = '`method="Band"` takes whole fields of any size, from NetCDF, GRIB, Zarr or xarray'
+FIELDS = "the method Band takes whole fields of any size, from NetCDF, GRIB, Zarr or xarray"
 
 
 def check_values(count: int, what: str, remedy: str = "") -> None:
