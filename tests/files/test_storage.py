@@ -10,7 +10,7 @@ import cp4gen
 from cp4gen.files.archive import write_archive
 from cp4gen.files.atomic import atomic_path, refuse_overwriting, write_text
 from cp4gen.files.tables import format_table
-from helpers.samples import two_modes
+from helpers.samples import dated, two_modes
 from helpers.terminal import ROOT
 
 FORMATS = ROOT / "tests/formats"
@@ -159,3 +159,19 @@ def test_a_version_2_regions_file_defines_its_cut_sets(tmp_path):
         assert written["version"] == stored["version"] == 2
         same = {"labels": {"case": 0}, "volume": pytest.approx(case["volume"])}
         assert written["cases"] == [case | same]
+
+
+def test_a_version_1_level_that_gave_the_whole_space_gives_finite_sets_and_goes_on():
+    model = cp4gen.load(FORMATS / "predictor_v1_tracked.npz")
+    ensembles, observations = two_modes(300, seed=5)
+    assert model.levels(cp4gen.Cases(ensembles))[0] < 0
+    assert model.scores_.max() < model.threshold_ < np.inf
+    assert model.update(ensembles, observations).threshold_ < model.scores_.max()
+
+
+@pytest.mark.parametrize("name", ["auto", "band"])
+def test_version_2_predictors_give_the_bounds_that_they_gave(name):
+    model, cases = cp4gen.load(FORMATS / f"predictor_v2_{name}.npz"), dated(100, 4, seed=1)
+    with np.load(FORMATS / "bounds_v2.npz") as stored:
+        np.testing.assert_allclose(model.predict(cases[-24:]).bounds(), stored[name], rtol=1e-7)
+    assert model.calibration_.tracking.moves
