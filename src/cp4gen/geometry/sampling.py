@@ -17,7 +17,7 @@ from cp4gen.core.compiled import kernel
 from cp4gen.core.limits import MAX_VALUES
 from cp4gen.geometry.decisions import Membership, pull_inside
 from cp4gen.geometry.inner import inner
-from cp4gen.geometry.pieces import Counts, Floats, Pieces
+from cp4gen.geometry.pieces import Floats, Pieces
 from cp4gen.mixtures.mixture import kernel_input
 
 _MOST_TRIES = 10**7
@@ -40,20 +40,18 @@ def uniform_points(pieces: Pieces, n: int, seed: int, holds: Membership) -> Floa
         weights = np.where(solid, np.exp(own - np.where(solid, largest, 0)), some.live)
         arrays = map(kernel_input, (some.centers, some.factors, some.radii, weights.cumsum(axis=1)))
         rng = np.random.default_rng([seed, chunk.start])
-        limits = (
-            np.tile([[-np.inf], [np.inf]], (len(some), 1, d))
-            if some.limits is None
-            else some.limits
-        )
-        owners = np.zeros((len(some), n), np.int64)
-        failed = _draw(*arrays, kernel_input(limits), rng, np.empty((3, d)), points[chunk], owners)
+        limits, inner_points = some.limits, some.centers
+        if limits is not None:
+            limits = kernel_input(limits)
+            pairs = np.indices(some.live.shape).reshape(2, -1)
+            inner_points = some.anchors(*pairs).reshape(some.centers.shape)
+        results = points[chunk], anchors[chunk]
+        failed = _draw(*arrays, limits, kernel_input(inner_points), rng, np.empty((3, d)), *results)
         if failed >= 0:
             raise ValueError(
                 f"cannot sample case {chunk.start + failed}: its limits leave less than about one "
                 f"part in {_MOST_TRIES:,} of its ellipsoids"
             )
-        found = some.anchors(np.arange(len(some)).repeat(n), owners.ravel())
-        anchors[chunk] = found.reshape(len(some), n, d)
 
     map_chunks(work, cases, n * k * d * d)
     return pull_inside(points, anchors, holds)
@@ -65,11 +63,12 @@ def _draw(
     factors: Floats,
     radii: Floats,
     cumulative: Floats,
-    limits: Floats,
+    limits: Floats | None,
+    own_anchors: Floats,
     rng: np.random.Generator,
     scratch: Floats,
     points: Floats,
-    owners: Counts,
+    anchors: Floats,
 ) -> int:
     """Return the first case that could not be filled, or -1."""
     d, last_factor = centers.shape[2], factors.shape[1] - 1
@@ -79,14 +78,15 @@ def _draw(
         while weights[-1] > 0 and drawn < points.shape[1]:
             i = _first_above(weights, rng.random() * weights[-1])
             _set_step(factors[case, min(i, last_factor)], radii[case, i], rng, z, step)
-            tries, is_past = tries + 1, False
-            for r in range(d):
-                value = centers[case, i, r] + step[r]
-                is_past |= value < limits[case, 0, r] or value > limits[case, 1, r]
-            if is_past:
-                if tries > _MOST_TRIES:
+            if limits is not None:
+                tries, is_past = tries + 1, False
+                for r in range(d):
+                    value = centers[case, i, r] + step[r]
+                    is_past |= value < limits[case, 0, r] or value > limits[case, 1, r]
+                if is_past and tries > _MOST_TRIES:
                     return case
-                continue
+                if is_past:
+                    continue
             for j in range(i):
                 if weights[j] == (weights[j - 1] if j else 0.0):
                     continue
@@ -101,8 +101,8 @@ def _draw(
                     break
             else:
                 for r in range(d):
+                    anchors[case, drawn, r] = own_anchors[case, i, r]
                     points[case, drawn, r] = centers[case, i, r] + step[r]
-                owners[case, drawn] = i
                 drawn, tries = drawn + 1, 0
     return -1
 
