@@ -16,9 +16,9 @@ from __future__ import annotations
 
 import math
 import numbers
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,19 +29,16 @@ if "__path__" not in globals():
     # src/cp4gen is once installed; the root comes first, so that no symbolic link is needed.
     __path__ = [str(Path(__file__).resolve().parent / folder) for folder in ("", "src/cp4gen")]
 
-from cp4gen.auto.choice import tune, tuning_size
-from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
-from cp4gen.auto.scores import NestedIntervals, tie_scores
+from cp4gen.auto.method import Auto
 from cp4gen.bands.band import Band
 from cp4gen.bands.fields.fit import FieldFit
 from cp4gen.bands.fit import BandFit
 from cp4gen.bands.sets import Bands
-from cp4gen.conformal.context import context_names
 from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.limits import limits_from
-from cp4gen.conformal.predictor import Family, Predictor
-from cp4gen.conformal.rank import cases_needed, conformal_quantile
+from cp4gen.conformal.predictor import Predictor
+from cp4gen.conformal.rank import conformal_quantile
 from cp4gen.conformal.stored import read_model
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
@@ -95,6 +92,15 @@ __all__ = [
     "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",
     "write_regions",
 ]  # fmt: skip
+_LAZY = {
+    "ConformalClassifier": "supervised.estimators",
+    "ConformalRegressor": "supervised.estimators",
+    "CrossConformalRegressor": "supervised.cross_estimator",
+    "FlowMatching": "generative_models",
+    "GaussianProcess": "tabular.process",
+    "GenerativeRegressor": "tabular.regressor",
+    "read_ensembles": "reading.ensemble_files",
+}
 
 
 class _Published(Predictor):
@@ -238,102 +244,6 @@ class HDPCP(_Published):
         return [BallFit(members_kept(share, tuning.members), beta, share) for share in shares]
 
 
-@dataclass(kw_only=True, eq=False)
-class Auto(Predictor):
-    """The recommended method: learns the ensemble's bias, spread, shape and K on a held-out share.
-
-    `calibrate(ensembles, observations)` takes past ensembles (cases, members, d) and what then
-    happened (cases, d); it tunes on about half and calibrates on the rest, so it wants a hundred
-    cases or more. `predict(ensembles)` then returns `Regions`, unions of ellipsoids that hold a
-    new case's observation with probability at least 1 - alpha, if it is like the past ones.
-
-    Parameters
-    ----------
-    alpha : float
-        The share of misses allowed; 0.1 asks for 90% coverage.
-    objective : "log_volume" or "mean_volume"
-        By default the typical volume is minimised: no set is empty, and uncertain cases get wide
-        sets. "mean_volume" minimises the mean, which may give up the hardest cases.
-    max_components : int, optional
-        The most ellipsoids in a set.
-    limits : (lower, upper), None or "auto"
-        Numbers, or one for each coordinate, with None for open. "auto" puts a floor of 0 where
-        the tuning observations are never negative, unless a case's own members are.
-    context : names of labels, None or "auto"
-        Labels of the cases that have their own bias and spread, and "season". "auto" tries the
-        season and the labels that recur, and keeps those that help.
-    seed : int
-        For the held-out cases and K-means.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> draws = np.random.default_rng(0).normal(size=(400, 21, 2))
-    >>> ensembles, observations = draws[:, 1:], draws[:, 0]
-    >>> model = Auto(alpha=0.1).calibrate(ensembles[:300] + 5, observations[:300])
-    >>> np.round(model.learned_["bias"]).tolist()
-    [5.0, 5.0]
-    >>> regions = model.predict(ensembles[300:] + 5)
-    >>> bool(regions.contains(observations[300:]).mean() > 0.8)
-    True
-    >>> lower, upper = regions.bounds()  # each (100, 2)
-    """
-
-    objective: str = "log_volume"
-    max_components: int | None = None
-    limits: Any = "auto"
-    context: str | Sequence[str] | None = "auto"
-    seed: int = 0
-
-    @property
-    def learned_(self) -> dict[str, Any]:
-        """The bias, the spread and K that were learned; "summary" says it in words."""
-        return self.calibration_.learned
-
-    def tuning_size(self, n: int) -> int:
-        return tuning_size(n, self.alpha, self.objective)
-
-    def held_out_size(self, cases: Cases) -> int:
-        # Band takes more of a long record, which each value of a label needs. In 1-d its interval
-        # is then the same here as there. Few cases are better split where none is wasted.
-        like_band = cases.dimension == 1 or cases.labels.keys() & context_names(self.context, cases)
-        is_long = len(cases) >= 20 * cases_needed(self.alpha)
-        return (Band() if like_band and is_long else self).tuning_size(len(cases))
-
-    def candidates(self, tuning: Cases) -> list[Any]:
-        if self.max_components is not None:
-            check_whole("max_components", self.max_components, least=1)
-        fit = tune(tuning, **self.get_params())
-        if not is_tuned(fit):
-            cause = "no candidate could be fitted" if len(tuning) else "too few cases to tune on"
-            warnings.warn(f"{cause}, so Auto uses an untuned score", stacklevel=3)
-        return [fit]
-
-    def learned(self, fit: Any, tuning: Cases) -> dict[str, Any]:
-        return describe(fit, tuning)
-
-    def limits_of(self, fit: Any, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
-        # The first release could choose a published fit, which has none.
-        return fit.limits.of(cases.ensembles) if hasattr(fit, "limits") else None
-
-    def family(self, fit: Any, cases: Cases) -> Family:
-        if isinstance(fit, BandFit):
-            return NestedIntervals(fit, cases)
-        return super().family(fit, cases)
-
-    def least_scores(self, fit: Any, cases: Cases) -> np.ndarray:
-        if isinstance(fit, BandFit):
-            return Band().least_scores(fit, cases)
-        return super().scores(fit, cases)
-
-    def scores(self, fit: Any, cases: Cases) -> np.ndarray:
-        if isinstance(fit, BandFit):
-            return Band().scores(fit, cases)
-        if isinstance(fit, TunedFit) and not fit.shape.case_tilt:
-            return np.maximum(self.least_scores(fit, cases), tie_scores(cases, fit.limits))
-        return self.least_scores(fit, cases)
-
-
 METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto, Band)}
 
 
@@ -343,11 +253,7 @@ _STORED = {
 }
 _STORED |= {"Density": Density, "DensityFit": DensityFit}
 # The kinds of file that a class of their own reads.
-_READERS = {
-    "generator": "FlowMatching",
-    "Gaussian process": "GaussianProcess",
-    "regressor": "GenerativeRegressor",
-}
+_READERS = {"generator": "FlowMatching", "Gaussian process": "GaussianProcess"}
 
 
 def load(path: PathLike) -> Any:
@@ -374,6 +280,8 @@ def load(path: PathLike) -> Any:
     """
     if (kind := archive_kind(path)) in _READERS:
         return __getattr__(_READERS[kind]).load(path)
+    if kind == "regressor":
+        return __getattr__("GenerativeRegressor").restored(path, load)
     if kind == "blend":
         return Blend.load(path, load)
     model = read_model(path, Predictor, _STORED)
@@ -390,28 +298,10 @@ def _check_beta(beta: float | None) -> float | None:
 
 def __getattr__(name: str) -> Any:
     """Import the names that need torch, scikit-learn or pandas on first use."""
-    if name == "FlowMatching":
-        from cp4gen.generative_models import FlowMatching
+    if name not in _LAZY:
+        raise AttributeError(f"module 'cp4gen' has no attribute {name!r}")
+    return getattr(import_module(f"cp4gen.{_LAZY[name]}"), name)
 
-        return FlowMatching
-    if name == "GaussianProcess":
-        from cp4gen.tabular.process import GaussianProcess
 
-        return GaussianProcess
-    if name == "GenerativeRegressor":
-        from cp4gen.tabular.regressor import GenerativeRegressor
-
-        return GenerativeRegressor
-    if name == "read_ensembles":
-        from cp4gen.reading.ensemble_files import read_ensembles
-
-        return read_ensembles
-    if name == "CrossConformalRegressor":
-        from cp4gen.supervised.cross_estimator import CrossConformalRegressor
-
-        return CrossConformalRegressor
-    if name in ("ConformalClassifier", "ConformalRegressor"):
-        from cp4gen.supervised import estimators
-
-        return getattr(estimators, name)
-    raise AttributeError(f"module 'cp4gen' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -46,13 +46,7 @@ from cp4gen.generative_models import (
 )
 from cp4gen.geometry.box import paper_volume
 from cp4gen.geometry.volume import TOLERANCE
-from cp4gen.metrics import (
-    CaseMeasures,
-    CoverageOfParts,
-    coverage_by_case,
-    measure_cases,
-    summarise,
-)
+from cp4gen.metrics import CaseMeasures, CoverageOfParts, coverage_by_case, measure_cases, summarise
 from cp4gen.reports.gallery import gallery
 from cp4gen.selected_configs import GeneratorSettings
 from cp4gen.summarise_results import remarks, select_row, selected_summary, sweep_table

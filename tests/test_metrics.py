@@ -32,10 +32,7 @@ def test_coverage_by_spread_group_and_time():
     summary = metrics.CoverageOfParts(hits, cases).conditional()
     assert [fifth.coverage for fifth in summary.by_spread] == [1, 1, 1, 1, 0.5]
     assert summary.worst_fifth == 0.5
-    assert {row.group: row.coverage for row in summary.by_group} == {
-        "low": 1,
-        "high": 0.75,
-    }
+    assert {row.group: row.coverage for row in summary.by_group} == {"low": 1, "high": 0.75}
     periods = metrics.CoverageOfParts(
         hits, cp4gen.Cases(ensembles, labels={"time": spread // 40})
     ).by_time()

@@ -9,10 +9,7 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut
 from sklearn.tree import DecisionTreeRegressor
 
 from cp4gen.supervised.cross_estimator import CrossConformalRegressor
-from cp4gen.supervised.estimators import (
-    ConformalClassifier,
-    ConformalRegressor,
-)
+from cp4gen.supervised.estimators import ConformalClassifier, ConformalRegressor
 
 classification = pytest.importorskip("mapie.classification")
 regression = pytest.importorskip("mapie.regression")

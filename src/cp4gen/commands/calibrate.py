@@ -7,11 +7,7 @@ from typing import Any
 from cp4gen import Band, Predictor
 from cp4gen.commands.console import note, print_json
 from cp4gen.commands.fields import add_scheduler_argument, are_fields, calibrate_on_fields
-from cp4gen.commands.methods import (
-    add_alpha_argument,
-    add_method_arguments,
-    predictor_from,
-)
+from cp4gen.commands.methods import add_alpha_argument, add_method_arguments, predictor_from
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.commands.tables import add_table_arguments, calibrate_table
 from cp4gen.core.cases import coordinate_names

@@ -6,11 +6,7 @@ from cp4gen import METHODS
 from cp4gen.commands.console import one_of, print_json, print_table, show_progress
 from cp4gen.commands.evaluate import add_delay_argument
 from cp4gen.commands.lines import measures_line
-from cp4gen.commands.methods import (
-    add_alpha_argument,
-    build_predictor,
-    methods_for,
-)
+from cp4gen.commands.methods import add_alpha_argument, build_predictor, methods_for
 from cp4gen.commands.reading import add_file_arguments, read_cases
 from cp4gen.conformal.splits import split_cases
 from cp4gen.core.summaries import Comparison

@@ -8,10 +8,7 @@ from cp4gen.bands.fields.route import has_fields
 from cp4gen.commands.console import note, print_json, print_table, with_flags
 from cp4gen.commands.fields import add_scheduler_argument, evaluate_fields
 from cp4gen.commands.lines import band_lines, measures_line
-from cp4gen.commands.methods import (
-    add_saved_predictor_arguments,
-    saved_predictor,
-)
+from cp4gen.commands.methods import add_saved_predictor_arguments, saved_predictor
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.conformal.timeline import clock
 from cp4gen.metrics import Assessment, assess

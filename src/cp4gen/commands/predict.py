@@ -10,10 +10,7 @@ from cp4gen.bands.fields.route import has_fields
 from cp4gen.commands.console import note, print_table
 from cp4gen.commands.fields import add_scheduler_argument, predict_fields
 from cp4gen.commands.issuing import add_issuing_arguments, is_issued, issue
-from cp4gen.commands.methods import (
-    add_saved_predictor_arguments,
-    saved_predictor,
-)
+from cp4gen.commands.methods import add_saved_predictor_arguments, saved_predictor
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
 from cp4gen.commands.tables import predict_table
 from cp4gen.core.sets import Sets
@@ -28,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saved_predictor_arguments(parser)
     add_file_arguments(parser, observations=False)
     parser.add_argument(
-        "-o",
-        "--output",
-        help=".json (whole sets), or .csv, .parquet, .nc or .zarr (bounds)",
+        "-o", "--output", help=".json (whole sets), or .csv, .parquet, .nc or .zarr (bounds)"
     )
     add_issuing_arguments(parser)
     add_scheduler_argument(parser)

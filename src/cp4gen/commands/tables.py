@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cp4gen import load
 from cp4gen.commands.console import note, print_json
 from cp4gen.commands.reading import reading_keywords
 from cp4gen.core.sets import Sets
@@ -52,13 +53,12 @@ def calibrate_table(args: argparse.Namespace) -> None:
 
 def predict_table(args: argparse.Namespace) -> tuple[Sets, dict[str, Any]]:
     """Return the sets, named by the columns that predicted nothing, and what made them."""
-    from cp4gen import GenerativeRegressor
 
     if args.quantiles or args.above:
         raise ValueError("--quantiles and --above need --method Band, and this is a regressor")
     if args.output:
         check_regions_path(args.output)
-    model = GenerativeRegressor.load(args.model)
+    model = load(args.model)
     alpha, columns = model.alpha if args.alpha is None else args.alpha, model.columns_
     with _table(args) as table:
         sets = model.predict(table, alpha=alpha)

@@ -1,10 +1,12 @@
 """`GenerativeRegressor`: from a table to sets in one call."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from cp4gen.auto.method import Auto
 from cp4gen.conformal.calibration import NotCalibratedError
 from cp4gen.conformal.rank import check_alpha
 from cp4gen.core.checks import check_whole
@@ -69,8 +71,6 @@ class GenerativeRegressor:
         -------
         This regressor.
         """
-        from cp4gen import Auto
-
         alpha, seed = check_alpha(self.alpha), check_whole("`seed`", self.seed, 0)
         columns, train, held = split_table(X, Y, calibration, alpha, self.split_by, seed)
         training_rows(train.x, train.y, tuple(columns.targets))
@@ -131,10 +131,8 @@ class GenerativeRegressor:
         write_archive(path, KIND, VERSION, header, parts)
 
     @classmethod
-    def load(cls, path: PathLike) -> "GenerativeRegressor":
-        """Read a regressor that `save` wrote. No code in the file is run."""
-        from cp4gen import load
-
+    def restored(cls, path: PathLike, load: Callable[[PathLike], Any]) -> "GenerativeRegressor":
+        """Read what `save` wrote, for `cp4gen.load`, which is given to read the parts."""
         header, arrays = read_archive(path, KIND, VERSION)
         parts = {name: unpacked(content, load, path) for name, content in arrays.items()}
         try:
