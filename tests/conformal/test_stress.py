@@ -44,6 +44,7 @@ def folder(tmp_path):
     np.savez(tmp_path / "past.npz", ensembles=ensembles, observations=observations)
     cp4gen.PCP().calibrate(ensembles, observations).predict(ensembles[:1]).volume()
     cp4gen.PCP().calibrate(ensembles, observations).save(tmp_path / "model.npz")
+    np.savez(tmp_path / "later.npz", ensembles=-ensembles[:2000], observations=-observations[:2000])
     for name in ("old.json", "old.html"):
         (tmp_path / name).write_text("old")
     return tmp_path
@@ -54,14 +55,14 @@ def folder(tmp_path):
     [
         "calibrate past.npz --method PCP -o old.json",
         "predict model.npz past.npz -o old.json",
-        "evaluate model.npz past.npz --report old.html",
+        "evaluate model.npz later.npz --report old.html",
     ],
 )
 def test_a_full_disk_keeps_the_old_file(folder, words):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    done = script("cli.py", *words.split(), cwd=folder, preexec_fn=limit)
+    done = script("cli.py", *words.split(), "--force", cwd=folder, preexec_fn=limit)
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1] == f"error: cannot write {words[-8:]}: File too large"
     assert not any(folder.glob(".partial-*"))
@@ -70,7 +71,7 @@ def test_a_full_disk_keeps_the_old_file(folder, words):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_while_writing_keeps_the_old_file(folder, sent):
-    process = start("predict", "model.npz", "past.npz", "-o", "old.json", cwd=folder)
+    process = start("predict", "model.npz", "past.npz", "-o", "old.json", "--force", cwd=folder)
     errors = stop_once_there_is(".partial-*", folder, process, sent)
     assert (folder / "old.json").read_text() == "old"
     if sent == signal.SIGINT:

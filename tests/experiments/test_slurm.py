@@ -77,7 +77,7 @@ def test_a_grid_is_submitted_once_and_followed_without_accounting(tmp_path):
     slurm("scontrol", "update", f"JobId={queued()[0].partition('_')[0]}", "Partition=main")
     wait_until(lambda: not queued())
     assert json.loads(launch("--status", "--json", *output).stdout)["done"] == 2
-    assert sorted(result["settings"]["seed"] for result in read_results("my results")[0]) == [0, 1]
+    assert sorted(result.settings.seed for result in read_results("my results")[0]) == [0, 1]
     assert "0 to run, 2 done" in launch(*flags).stderr
 
 

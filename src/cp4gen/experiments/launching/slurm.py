@@ -75,6 +75,8 @@ def _task(job: Job, max_requeues: int) -> Any:
         ended = subprocess.run(command, cwd=folder, check=False)
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
         if ended.returncode == -signal.SIGTERM and restarts < max_requeues:
+            # Slurm signals a job more than once; scontrol inherits this, and so outlives the next.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             # scancel sends the same signal, but ends the job first and marks no preemption.
             job_id = JobEnvironment().job_id
             record = subprocess.check_output(["scontrol", "show", "job", job_id])
