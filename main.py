@@ -171,9 +171,14 @@ def run_experiment(
 
 
 def paper_sets(model: Predictor, cases: Cases) -> Any:
-    """Return sets at the paper's threshold: an interpolated quantile, and not the rank rule."""
-    threshold = np.quantile(model.scores_, 1 - model.alpha)
+    """Return sets at the paper's threshold."""
+    threshold = _paper_threshold(model)
     return model.family(model.calibration_.fit, cases).sets(np.full(len(cases), threshold))
+
+
+def _paper_threshold(model: Predictor) -> float:
+    """An interpolated quantile, and not the rank rule."""
+    return float(np.quantile(model.scores_, 1 - model.alpha))
 
 
 def _published_sweep(settings: Settings, model: Predictor, cases: Cases) -> Tuning:
@@ -204,9 +209,7 @@ def _measure(
         tolerance = TOLERANCE if name == "test" else TUNING_TOLERANCE
         each = measure_cases(sets, cases.observed, _volumes(settings, sets, cases, tolerance))
         splits[name] = summarise(each, clock(cases))
-    threshold = model.threshold_
-    if settings.is_paper:
-        threshold = float(np.quantile(model.scores_, 1 - model.alpha))
+    threshold = _paper_threshold(model) if settings.is_paper else model.threshold_
     keep = getattr(fit, "keep", 1.0) if settings.method == "HD-PCP" else None
     return Row(k=fit.k, threshold=threshold, keep=keep, **splits), each, sets
 

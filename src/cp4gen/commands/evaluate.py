@@ -9,7 +9,7 @@ from cp4gen.commands.console import note, print_json, print_table, with_flags
 from cp4gen.commands.fields import add_scheduler_argument, evaluate_fields
 from cp4gen.commands.lines import band_lines, measures_line
 from cp4gen.commands.methods import add_saved_predictor_arguments, saved_predictor
-from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
+from cp4gen.commands.reading import add_file_arguments, add_force_argument, files_text, read_cases
 from cp4gen.conformal.timeline import clock
 from cp4gen.metrics import Assessment, assess
 from cp4gen.reports.page import alerts, write_report
@@ -76,8 +76,7 @@ def show_outcome(
     title = (
         f"{model.name}{' sets' * (not assessment.skill)} for {100 * (1 - model.alpha):g}% coverage"
     )
-    title += f"{how}: {len(cases):,} cases of {Path(args.files[0]).name}"
-    title += f" and {len(args.files) - 1} more" * (len(args.files) > 1)
+    title += f"{how}: {len(cases):,} cases of {files_text(args)}"
     warnings = list(map(with_flags, alerts(summary)))
     if args.report:
         write_report(args.report, title, warnings, assessment, model.calibration_.learned)

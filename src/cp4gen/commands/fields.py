@@ -17,7 +17,7 @@ from cp4gen.bands.fields.route import issue_fields, source_of
 from cp4gen.commands.console import note, print_json, print_table, with_flags
 from cp4gen.commands.issuing import levels_from
 from cp4gen.commands.lines import band_lines
-from cp4gen.commands.reading import guard_outputs, options_for, reading_keywords
+from cp4gen.commands.reading import files_text, guard_outputs, options_for, reading_keywords
 from cp4gen.conformal.rank import cases_needed
 from cp4gen.core.chunks import thread_count
 from cp4gen.core.extras import require
@@ -36,13 +36,13 @@ def add_scheduler_argument(parser: argparse.ArgumentParser) -> None:
 
 def are_fields(args: argparse.Namespace, model: Predictor) -> bool:
     """Whether the files that a new predictor is given are fields, judged by the first of them."""
+    if not isinstance(model, Band) or model.context not in ("auto", None):
+        return False
     from cp4gen.reading.formats.kinds import GRIDS, format_of
     from cp4gen.reading.sources import forecasts_and_truths
 
     options = reading_keywords(args)
     forecasts, truths = forecasts_and_truths(args.files, options.pop("observations", None))
-    if not isinstance(model, Band) or model.context not in ("auto", None):
-        return False
     if any(format_of(source) not in GRIDS for source in (*forecasts, *truths)):
         return False
     require("xarray", "files")
@@ -135,9 +135,7 @@ def evaluate_fields(args: argparse.Namespace, model: Predictor) -> None:
     with _fields(args, model, args.report) as (source, _):
         summary, skill = assess_fields(model, source)
     title = f"Band for {100 * (1 - model.alpha):g}% coverage: {counted(summary.cases, 'field')}"
-    title += f" of {Path(args.files[0]).name}" + f" and {len(args.files) - 1} more" * (
-        len(args.files) > 1
-    )
+    title += f" of {files_text(args)}"
     warnings = list(map(with_flags, alerts(summary)))
     if args.report:
         write_field_report(args.report, title, warnings, model, summary, skill)

@@ -86,9 +86,9 @@ def add_method_arguments(parser: argparse.ArgumentParser, many: bool = False) ->
     add("--side", **one_of(SIDES), help="Band: the bounds to calibrate (default: both)")
     # With `many`, each word is one choice, such as 0,none or season,station.
     words: dict[str, Any] = {} if many else {"nargs": "+", "action": _Joined}
-    text = "Band: LOWER UPPER, each a number, none, or a list with commas; none; or auto (default)"
+    text = "LOWER UPPER, each a number, none, or a list with commas; none; or auto (Band, Auto)"
     add("--limits", **words, help=text)
-    add("--context", **words, help="Band: season or names of labels; none; or auto (default)")
+    add("--context", **words, help="Band, Auto: season or names of labels; none; or auto (default)")
 
 
 def add_alpha_argument(parser: argparse.ArgumentParser, **options: Any) -> None:

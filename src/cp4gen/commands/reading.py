@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cp4gen.commands.console import note, one_of
@@ -11,6 +12,7 @@ from cp4gen.core.text import counted, listed
 from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.files.outputs import refuse_replacing
 from cp4gen.reading.expected import Expected
+from cp4gen.reading.formats.kinds import title
 from cp4gen.reading.reducing import REDUCTIONS
 
 _READING = (
@@ -134,3 +136,8 @@ def reading_keywords(args: argparse.Namespace) -> dict[str, Any]:
     if "roles" in given:
         given["roles"] = parse_roles(given["roles"])
     return given
+
+
+def files_text(args: argparse.Namespace) -> str:
+    """Name the files of the forecasts, for a title."""
+    return title([Path(file).name for file in args.files])

@@ -114,10 +114,11 @@ class Calibration:
             "keys",
             "effective_cases",
             "spacing",
+            "fallbacks",
         )
         state = {name: getattr(self, name) for name in names}
         return {
-            "calibration": {**state, "fallbacks": self.fallbacks},
+            "calibration": state,
             "kept": self.kept,
             "expected": self.expected.stored(),
             "tracking": vars(self.tracking),
@@ -127,5 +128,5 @@ class Calibration:
     def from_sections(cls, fit: Any, sections: Sections) -> "Calibration":
         expected = Expected.restored(sections["expected"])
         tracking = Tracking.restored(**sections["tracking"])
-        kept = sections.get("kept", {})
+        kept = sections["kept"]
         return cls(fit, expected=expected, tracking=tracking, kept=kept, **sections["calibration"])

@@ -8,6 +8,7 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,7 @@ class Tracking:
 
     def level(self, group: str, alpha: float) -> float:
         """Return the group's level once every observation that it was shown has arrived."""
-        level = self.levels.get(group, alpha)
-        for _, _, change in sorted(self.moves.get(group, ())):
-            level = _moved(level, change)
-        return level
+        return self._path(group, alpha)[1][-1]
 
     def levels_at(
         self, alpha: float, groups: np.ndarray | None, starts: np.ndarray | None, n: int
@@ -54,12 +52,9 @@ class Tracking:
         """Return the level of each of n cases, from the moves that had arrived by its start."""
         levels = np.empty(n)
         for group, rows in by_group(groups, n):
-            moves = sorted(self.moves.get(group, ()))
-            path = [self.levels.get(group, alpha)]
-            for _, _, change in moves:
-                path.append(_moved(path[-1], change))
+            arrivals, path = self._path(group, alpha)
             times = math.inf if starts is None else starts[rows]
-            levels[rows] = np.take(path, np.searchsorted([m[0] for m in moves], times, "right"))
+            levels[rows] = np.take(path, np.searchsorted(arrivals, times, "right"))
         return levels
 
     def follow_cases(
@@ -99,6 +94,12 @@ class Tracking:
                     made.append((float(arrivals[rows[own]].max()), date, step * (alpha - missed)))
                     heapq.heappush(waiting, made[-1])
         return replace(self, moves=moves)
+
+    def _path(self, group: str, alpha: float) -> tuple[list[float], list[float]]:
+        """When the group's moves arrive, and its level before the first and after each."""
+        moves, first = sorted(self.moves.get(group, ())), self.levels.get(group, alpha)
+        path = accumulate((change for _, _, change in moves), _moved, initial=first)
+        return [arrival for arrival, _, _ in moves], list(path)
 
     @classmethod
     def restored(cls, levels: dict[str, float], moves: dict, **others: Any) -> "Tracking":

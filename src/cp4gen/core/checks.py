@@ -62,3 +62,10 @@ def with_pandas_frame(data: Any) -> Any:
     import pyarrow
 
     return pyarrow.table(data).to_pandas(date_as_object=False)
+
+
+def check_same_rows(features: Any, responses: Any) -> None:
+    """Refuse pandas features and responses whose rows are not labelled alike."""
+    labelled = hasattr(features, "iloc") and hasattr(responses, "iloc")
+    if labelled and not features.index.equals(responses.index):
+        raise ValueError("X and Y have different row labels, or the same in another order")

@@ -11,7 +11,7 @@ import numpy as np
 
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.core.cases import Cases
-from cp4gen.core.checks import as_floats, check_whole
+from cp4gen.core.checks import as_floats, check_same_rows, check_whole
 from cp4gen.core.limits import check_shape
 from cp4gen.core.text import listed
 from cp4gen.density.blend import Blend
@@ -164,12 +164,7 @@ def _responses(data: Any, features: Any, names: tuple[str, ...] | None) -> np.nd
     y, given = as_floats(data, "Y"), _names(data)
     if y.shape[:1] != (len(features),):
         raise ValueError(f"X has {len(features):,} rows and Y has shape {y.shape}")
-    if (
-        hasattr(features, "iloc")
-        and hasattr(data, "iloc")
-        and not features.index.equals(data.index)
-    ):
-        raise ValueError("X and Y have different row labels, or the same in another order")
+    check_same_rows(features, data)
     if not given or not names or given == names:
         return y
     if sorted(given) != sorted(names):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cp4gen.core.checks import LARGEST_VALUE, as_floats
+from cp4gen.core.checks import LARGEST_VALUE, as_floats, check_same_rows
 from cp4gen.core.limits import MAX_DIMENSIONS
 
 
@@ -67,9 +67,7 @@ def training_rows(
     x, y = as_rows(features, "X"), as_rows(responses, "Y")
     if len(x) != len(y):
         raise ValueError(f"X has {len(x):,} rows and Y has {len(y):,}; they must be the same rows")
-    labelled = hasattr(features, "iloc") and hasattr(responses, "iloc")
-    if labelled and not features.index.equals(responses.index):
-        raise ValueError("X and Y have different row labels, or the same in another order")
+    check_same_rows(features, responses)
     if len(x) < 2:
         raise ValueError(f"training needs at least 2 rows, not {len(x)}")
     if y.shape[1] > MAX_DIMENSIONS:

@@ -58,7 +58,7 @@ def _from_version_1(sections: Sections) -> Sections:
     names = ("members", "dimension", "coordinates", "reading")
     expected = {name: calibration.pop(name) for name in names}
     tracking: dict[str, Any] = {"levels": calibration.pop("levels"), "moves": {}}
-    return {**sections, "classes": classes, "expected": expected, "tracking": tracking}
+    return {**sections, "classes": classes, "expected": expected, "tracking": tracking, "kept": {}}
 
 
 def _staged_fit(flat: dict[str, Any]) -> dict[str, Any]:

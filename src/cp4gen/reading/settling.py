@@ -94,9 +94,10 @@ def _without_fill_values(source: Field, request: Request) -> Field:
     places: dict = dict.fromkeys(range(count(kinds)), slice(None))
     if len(places) > 1:
         places = pd.Series(values).groupby(kinds[source.row]).indices
+    firsts = first_rows(kinds)
+    name = "the observations" if source.schema.observed else "the forecasts"
     for kind, at in places.items():
-        what = keys[VARIABLE].iloc[first_rows(kinds)[kind]] if VARIABLE in keys else VALUE
-        name = "the observations" if source.schema.observed else "the forecasts"
+        what = keys[VARIABLE].iloc[firsts[kind]] if VARIABLE in keys else VALUE
         filled = fill_values(values[at], name if what == VALUE else f"{name} of {what!r}")
         if filled is not None:
             values = values.copy() if values is source.values else values

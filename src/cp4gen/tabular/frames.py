@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cp4gen.conformal.rank import cases_needed
-from cp4gen.core.checks import as_floats
+from cp4gen.core.checks import as_floats, check_same_rows
 from cp4gen.core.text import is_unnamed, listed
 from cp4gen.dataset import Rows
 from cp4gen.experiments.datasets.encoder import Encoder
@@ -58,7 +58,7 @@ class Columns:
         """Return more rows like those of training, less the ones with gaps."""
         features = self.features(X)
         given = _named(X if _are_names(Y) else Y, "Y", self.targets)
-        _check_same_rows(X, Y, features, given)
+        _check_paired(X, Y, features, given)
         names = _found(self.targets, given)
         responses = pd.DataFrame({name: read_target(given[names[name]]) for name in self.targets})
         return self.rows(*_complete(features, responses, least=1))
@@ -80,7 +80,7 @@ def split_table(
     given, targets = list(table.columns), [Y] if isinstance(Y, str) else Y
     if not _are_names(Y):
         responses = _named(Y, "Y")
-        _check_same_rows(X, Y, table, responses)
+        _check_paired(X, Y, table, responses)
         targets = list(responses.columns)
         table = pd.concat([table.drop(columns=targets, errors="ignore"), responses], axis=1)
     features, responses = _complete(*select_columns(table, targets))
@@ -142,11 +142,10 @@ def _found(wanted: list[str], table: pd.DataFrame) -> dict[str, str]:
     return names
 
 
-def _check_same_rows(X: Any, Y: Any, features: pd.DataFrame, responses: pd.DataFrame) -> None:
+def _check_paired(X: Any, Y: Any, features: pd.DataFrame, responses: pd.DataFrame) -> None:
     if len(features) != len(responses):
         raise ValueError(f"X has {len(features):,} rows and Y has {len(responses):,}")
-    if hasattr(X, "iloc") and hasattr(Y, "iloc") and not X.index.equals(Y.index):
-        raise ValueError("X and Y have different row labels, or the same in another order")
+    check_same_rows(X, Y)
 
 
 def _complete(
