@@ -155,7 +155,7 @@ def test_aps_is_exact_on_tied_probabilities_given_a_generator_or_features():
     X, y = random.normal(size=(8000, 2)), random.choice(3, 8000, p=[0.5, 0.3, 0.2])
     constant = DummyClassifier().fit(X, y)
     for features, seed in ((X, 0), (0 * X, random)):
-        model = ConformalClassifier(constant, score="aps", seed=seed)
+        model = ConformalClassifier(constant, conformity_score="aps", seed=seed)
         sets = model.calibrate(features[:4000], y[:4000]).predict_set(features[4000:])
         assert covered(sets, y[4000:]).mean() == pytest.approx(0.9, abs=0.02)
 
@@ -163,7 +163,7 @@ def test_aps_is_exact_on_tied_probabilities_given_a_generator_or_features():
 def test_aps_draws_are_the_same_for_every_container():
     random = np.random.default_rng(0)
     X, y = random.integers(4, size=(200, 40)), random.choice(3, 200)
-    model = ConformalClassifier(DummyClassifier().fit(X, y), score="aps").calibrate(X, y)
+    model = ConformalClassifier(DummyClassifier().fit(X, y), conformity_score="aps").calibrate(X, y)
     for form in (X.tolist(), X / 1.0, X.astype(object), pd.DataFrame(X), sparse.coo_array(X)):
         assert (model.predict_set(form) == model.predict_set(X)).all()
 
@@ -171,7 +171,7 @@ def test_aps_draws_are_the_same_for_every_container():
 @pytest.mark.parametrize("score", ["lac", "aps"])
 def test_calibration_by_class_covers_a_rare_class(score):
     calibration, (X, y) = (draw(20_000, seed, (4, 4, 0.5)) for seed in (0, 1))
-    pooled = ConformalClassifier(Echo([0, 1, 2]), score=score).calibrate(*calibration)
+    pooled = ConformalClassifier(Echo([0, 1, 2]), conformity_score=score).calibrate(*calibration)
     assert pooled.predict_set(X)[y == 2, 2].mean() < 0.7
     sets = pooled.set_params(by_class=True).predict_set(X)
     assert [sets[y == c, c].mean() for c in range(3)] == pytest.approx([0.9] * 3, abs=0.03)
@@ -188,7 +188,7 @@ def test_a_class_with_too_few_rows_is_in_every_set():
 @pytest.mark.parametrize("score", ["lac", "aps"])
 def test_several_levels_are_nested_and_match_single_calls(score, by_class):
     X, y = draw(400, 0)
-    model = ConformalClassifier(Echo(range(4)), score=score, by_class=by_class).calibrate(X, y)
+    model = ConformalClassifier(Echo(range(4)), conformity_score=score, by_class=by_class).calibrate(X, y)
     levels = [0.1, 0.3, 0.05, 0.2]
     sets = model.predict_set(X, alpha=levels)
     assert (sets == [model.predict_set(X, alpha=level) for level in levels]).all()
@@ -206,7 +206,7 @@ def test_the_wrapper_clones_and_pickles_around_a_pipeline(kind, score):
         "text": ([f"top{p.argmax()} low{p.argmin()}" for p in probabilities], CountVectorizer()),
     }[kind]
     fitted = make_pipeline(first_step, LogisticRegression()).fit(X[:100], y[:100])
-    model = ConformalClassifier(fitted, score=score).calibrate(X[100:], y[100:])
+    model = ConformalClassifier(fitted, conformity_score=score).calibrate(X[100:], y[100:])
     labels = model.predict_labels(X[100:])
     assert sum(label in row for label, row in zip(y[100:], labels, strict=True)) >= 181
     assert pickle.loads(pickle.dumps(model)).predict_labels(X[100:]) == labels

@@ -39,7 +39,7 @@ def test_lac_sets_on_digits():
 def test_split_intervals(score):
     fitted, calibration = Ridge(0.1).fit(X[:200], Y[:200]), (X[200:342], Y[200:342])
     theirs = regression.SplitConformalRegressor(fitted, CONFIDENCES, score)
-    ours = ConformalRegressor(fitted, score=score).calibrate(*calibration)
+    ours = ConformalRegressor(fitted, conformity_score=score).calibrate(*calibration)
     assert_same_intervals(ours, theirs.conformalize(*calibration))
 
 

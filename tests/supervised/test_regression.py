@@ -84,7 +84,7 @@ def test_the_wrapper_covers_clones_and_pickles(score):
     y = X[["x"]] * random.gamma(4, size=(9000, 1))
     old, new = slice(1000, 5000), slice(5000, None)
     hard_old, hard_new = (X.x[old], X.x[new]) if score == "normalised" else (None, None)
-    model = ConformalRegressor(LinearRegression().fit(X[:1000], y[:1000]), score=score)
+    model = ConformalRegressor(LinearRegression().fit(X[:1000], y[:1000]), conformity_score=score)
     model = clone(model).calibrate(X[old], y[old], difficulty=hard_old)
     model = pickle.loads(pickle.dumps(model))
 

@@ -57,14 +57,14 @@ def test_the_split_wrappers_pass_the_checks_that_need_no_fit(wrapper, model, y):
 
 
 @pytest.mark.parametrize(("wrapper", "model", "y", "score", "metric"), SPLIT_WRAPPERS)
-def test_score_is_both_a_parameter_and_a_method(wrapper, model, y, score, metric):
+def test_the_conformity_score_is_a_parameter_and_score_a_method(wrapper, model, y, score, metric):
     fitted = clone(model).fit(X, y)
-    given = wrapper(fitted, score=score)
+    given = wrapper(fitted, conformity_score=score)
     copies = [clone(given), pickle.loads(pickle.dumps(given))]
     expected = given.calibrate(X, y).scores_
     assert not np.allclose(wrapper(fitted).calibrate(X, y).scores_, expected)
-    for copy in [*copies, wrapper(fitted).set_params(score=score)]:
-        assert copy.get_params()["score"] == score
+    for copy in [*copies, wrapper(fitted).set_params(conformity_score=score)]:
+        assert copy.get_params()["conformity_score"] == copy.conformity_score == score
         assert f"score={score!r}" in repr(copy)
         np.testing.assert_array_equal(copy.calibrate(X, y).scores_, expected)
         assert copy.score(X, y) == metric(y, fitted.predict(X))

@@ -85,7 +85,7 @@ def classify_demo(
     )
     train, calibration, test = slice(0, 3000), slice(3000, 8000), slice(8000, None)
     forest = RandomForestClassifier(min_samples_leaf=2, random_state=seed).fit(X[train], y[train])
-    model = ConformalClassifier(forest, levels, score=score, by_class=by_class, seed=seed)
+    model = ConformalClassifier(forest, levels, conformity_score=score, by_class=by_class, seed=seed)
     sets_by_level = model.calibrate(X[calibration], y[calibration]).predict_set(X[test])
     probabilities = forest.predict_proba(X[test])
     return {

@@ -49,39 +49,21 @@ class _SplitWrapper(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "scores_")
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's parameters by name; with `deep`, the model's too."""
-        return {**super().get_params(deep), "score": vars(self)["score"]}
-
-    # `score` is both a parameter and scikit-learn's method: setting stores the one, and reading
-    # gives the other.
-    @property
-    def score(self) -> Any:
-        """`score(X, y)` is the model's own score, such as its accuracy or R^2.
-
-        The parameter of the same name is read with `get_params()["score"]`.
+    def score(self, X: Any, y: ArrayLike, **options: Any) -> float:
+        """Return the model's own score, such as its accuracy or R^2.
 
         Parameters
         ----------
         X, y, **options
             As the model's `score` takes them.
 
-        Returns
-        -------
-        float
-
         Examples
         --------
         >>> from sklearn.dummy import DummyRegressor
-        >>> fitted = DummyRegressor().fit([[0]], [10])
-        >>> ConformalRegressor(fitted, score="gamma").score([[0], [0]], [9, 11])
+        >>> ConformalRegressor(DummyRegressor().fit([[0]], [10])).score([[0], [0]], [9, 11])
         0.0
         """
-        return lambda X, y, **options: self.estimator.score(X, y, **options)
-
-    @score.setter
-    def score(self, name: str) -> None:
-        self.__dict__["score"] = name
+        return self.estimator.score(X, y, **options)
 
     def predict(self, X: Any) -> Any:
         """Return the model's own predictions, which need no calibration.
@@ -120,7 +102,7 @@ class ConformalClassifier(_SplitWrapper):
         It is never refitted, and stays fitted in a `sklearn.clone`.
     alpha : float or list of floats
         The chance of a miss; 0.1 asks for 90% coverage.
-    score : "lac" or "aps"
+    conformity_score : "lac" or "aps"
         "lac" scores a class 1 - p and gives the smallest sets. "aps", as in `aps_scores`, adapts
         more to hard rows.
     by_class : bool
@@ -151,13 +133,13 @@ class ConformalClassifier(_SplitWrapper):
         estimator: Any,
         alpha: Levels = 0.1,
         *,
-        score: str = "lac",
+        conformity_score: str = "lac",
         by_class: bool = False,
         seed: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.alpha = alpha
-        self.score = score
+        self.conformity_score = conformity_score
         self.by_class = by_class
         self.seed = seed
 
@@ -186,7 +168,7 @@ class ConformalClassifier(_SplitWrapper):
             raise ValueError(f"{type(self.estimator).__name__} has no predict_proba")
         check_levels(self.alpha)
         check_row_order(X, y)
-        scored_with = self.estimator, vars(self)["score"], self.seed
+        scored_with = self.estimator, self.conformity_score, self.seed
         scores = _scores_of(X, *scored_with)
         classes = np.asarray(getattr(self.estimator, "classes_", range(scores.shape[1])))
         if len(classes) != scores.shape[1]:
@@ -295,7 +277,7 @@ class ConformalRegressor(_SplitWrapper):
         It is never refitted, and stays fitted in a `sklearn.clone`.
     alpha : float or list of floats
         The chance of a miss; 0.1 asks for 90% coverage.
-    score : "absolute", "normalised" or "gamma"
+    conformity_score : "absolute", "normalised" or "gamma"
         For a prediction p: |y - p|, which gives all rows one width; |y - p| / difficulty; or
         (y - p) / p, for positive y and p, which gives widths in proportion to p.
 
@@ -316,10 +298,10 @@ class ConformalRegressor(_SplitWrapper):
     True
     """
 
-    def __init__(self, estimator: Any, alpha: Levels = 0.1, *, score: str = "absolute") -> None:
+    def __init__(self, estimator: Any, alpha: Levels = 0.1, *, conformity_score: str = "absolute") -> None:
         self.estimator = estimator
         self.alpha = alpha
-        self.score = score
+        self.conformity_score = conformity_score
 
     def calibrate(
         self, X: Any, y: ArrayLike, *, difficulty: ArrayLike | None = None
@@ -342,13 +324,13 @@ class ConformalRegressor(_SplitWrapper):
         --------
         >>> from sklearn.dummy import DummyRegressor
         >>> fitted = DummyRegressor().fit([[0]], [10])
-        >>> model = ConformalRegressor(fitted, score="normalised")
+        >>> model = ConformalRegressor(fitted, conformity_score="normalised")
         >>> model.calibrate([[0], [1]], [12, 4], difficulty=[1, 2]).scores_.tolist()
         [2.0, 3.0]
         """
         check_levels(self.alpha)
         check_row_order(X, y, difficulty)
-        score = vars(self)["score"]
+        score = self.conformity_score
         self.scores_ = regression_scores(self.predict(X), y, score=score, difficulty=difficulty)
         self._scored_with = self.estimator, score
         return self

@@ -142,10 +142,10 @@ def _scale(centers: Floats, score: str, difficulty: ArrayLike | None) -> Floats:
     check_choice("score", score, SCORES)
     if score == "normalised":
         if difficulty is None:
-            raise ValueError('`score="normalised"` needs `difficulty`, a positive number per row')
+            raise ValueError('the "normalised" score needs `difficulty`, a positive number per row')
         return _positive(as_vector(difficulty, "difficulty", len(centers)), "difficulty", score)
     if difficulty is not None:
-        raise ValueError(f'`difficulty` is only used with `score="normalised"`, not {score!r}')
+        raise ValueError(f'`difficulty` is only used with the "normalised" score, not {score!r}')
     return _positive(centers, "predictions", score) if score == "gamma" else np.ones(len(centers))
 
 
