@@ -1,14 +1,24 @@
-"""Prediction sets with a coverage guarantee, from ensembles and generative models.
+"""CP4Gen (Yang et al., 2026): prediction sets from the samples of a generative model.
 
-Each ensemble is fitted with a mixture, the mixture scores an observation, the rank rule turns
-the calibration scores into a threshold, and the threshold turns new mixtures into regions.
+The method has four steps, and this file holds them in order:
+
+1. `fit_mixture` clusters each ensemble into a Gaussian mixture.
+2. `mixture_score` says how badly an observation fits its mixture.
+3. `conformal_quantile` turns the scores of past cases into a threshold.
+4. `invert` gives a new case every point whose score is within it: a union of ellipsoids.
 
 >>> import numpy as np
 >>> draws = np.random.default_rng(0).normal(size=(600, 31, 2))
 >>> ensembles, observations = draws[:, 1:], draws[:, 0]
->>> model = CP4Gen(k=1, alpha=0.1).calibrate(ensembles[:300], observations[:300])
->>> regions = model.predict(ensembles[300:])
+>>> scores = mixture_score(fit_mixture(ensembles[:300], k=2), observations[:300])
+>>> regions = invert(fit_mixture(ensembles[300:], k=2), conformal_quantile(scores, 0.1))
 >>> bool(regions.contains(observations[300:]).mean() > 0.85)
+True
+
+The classes `CP4Gen`, `PCP` and `HDPCP` run those steps, and add the choice of K, groups and saving.
+
+>>> model = CP4Gen(k=2, alpha=0.1).calibrate(ensembles[:300], observations[:300])
+>>> np.array_equal(model.predict(ensembles[300:]).volume(), regions.volume())
 True
 """
 
@@ -17,96 +27,235 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
 
+import lazy_loader
 import numpy as np
+from numpy.typing import ArrayLike
 
 if "__path__" not in globals():
     # In a checkout this file is found as a plain module. A path makes it the package that
     # src/cp4gen is once installed; the root comes first, so that no symbolic link is needed.
     __path__ = [str(Path(__file__).resolve().parent / folder) for folder in ("", "src/cp4gen")]
 
-from cp4gen.auto.fit import TunedFit
-from cp4gen.auto.method import Auto
-from cp4gen.bands.band import Band
-from cp4gen.bands.fields.fit import FieldFit
-from cp4gen.bands.fit import BandFit
-from cp4gen.bands.sets import Bands
 from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.limits import limits_from
 from cp4gen.conformal.predictor import Predictor
-from cp4gen.conformal.rank import conformal_quantile
-from cp4gen.conformal.stored import read_model
+from cp4gen.conformal.rank import checked_scores, conformal_rank, warn_of_too_few
 from cp4gen.core.cases import Cases
-from cp4gen.core.checks import check_whole
-from cp4gen.core.sets import Sets
-from cp4gen.dataset import load_dataset
-from cp4gen.density.blend import Blend
-from cp4gen.density.level_sets import LevelSets
-from cp4gen.density.method import Density, DensityFit
-from cp4gen.files.archive import archive_kind, unpacked
-from cp4gen.files.atomic import PathLike
-from cp4gen.geometry.regions import Regions
-from cp4gen.metrics import backtest, evaluate
+from cp4gen.core.checks import as_floats, check_whole
+from cp4gen.geometry.queries import as_query
+from cp4gen.geometry.regions import Regions, limited
 from cp4gen.mixtures.fits import (
     KEEP_GRID,
-    BallFit,
-    ClusterFit,
     common_beta,
-    cp4gen_fit,
     k_grid,
     members_kept,
+    most_confident,
     require_confidence,
 )
-from cp4gen.mixtures.mixture import Fit, Mixture
-from cp4gen.reports.writers import write_regions
-from cp4gen.supervised.bootstrap import Bootstrap
-from cp4gen.supervised.classification import (
-    aps_prediction_set,
-    aps_scores,
-    class_thresholds,
-    lac_scores,
-    prediction_set,
-)
-from cp4gen.supervised.cross import cross_conformal_intervals, out_of_sample
-from cp4gen.supervised.regression import regression_intervals, regression_scores
+from cp4gen.mixtures.mixture import Fit, Mixture, fit_mixtures, kernel_input
+from cp4gen.reading.given import as_cases
 
-if TYPE_CHECKING:
-    from cp4gen.generative_models import FlowMatching
-    from cp4gen.reading.ensemble_files import read_ensembles
-    from cp4gen.supervised.cross_estimator import CrossConformalRegressor
-    from cp4gen.supervised.estimators import ConformalClassifier, ConformalRegressor
-    from cp4gen.tabular.process import GaussianProcess
-    from cp4gen.tabular.regressor import GenerativeRegressor
+__version__ = "0.3.0"
 
-__version__ = "0.2.0"
-__all__ = [
-    "HDPCP", "PCP", "Auto", "Band", "Bands", "Bootstrap", "CP4Gen", "Cases", "ConformalClassifier",
-    "ConformalRegressor", "CrossConformalRegressor", "Density", "FlowMatching", "GaussianProcess",
-    "GenerativeRegressor", "LevelSets", "Mixture", "Predictor", "Regions", "Sets",
-    "aps_prediction_set", "aps_scores", "backtest", "class_thresholds", "conformal_quantile",
-    "cross_conformal_intervals", "evaluate", "lac_scores", "load", "load_dataset", "out_of_sample",
-    "prediction_set", "read_ensembles", "regression_intervals", "regression_scores",
-    "write_regions",
-]  # fmt: skip
-_LAZY = {
-    "ConformalClassifier": "supervised.estimators",
-    "ConformalRegressor": "supervised.estimators",
-    "CrossConformalRegressor": "supervised.cross_estimator",
-    "FlowMatching": "generative_models",
-    "GaussianProcess": "tabular.process",
-    "GenerativeRegressor": "tabular.regressor",
-    "read_ensembles": "reading.ensemble_files",
-}
+
+def fit_mixture(
+    ensembles: ArrayLike, k: int = 1, beta: float | None = None, seed: int = 0
+) -> Mixture:
+    """Step 1. Split each ensemble into k clusters by K-means, and give each a Gaussian.
+
+    A cluster of m of the M members has
+
+        w = m / M,    mu = their mean,    S = their covariance + beta^2 I
+
+    With k = M every member is its own cluster, and the Gaussians are PCP's equal balls.
+
+    Parameters
+    ----------
+    ensembles : array (cases, members, d)
+        A NaN marks a missing member.
+    k : int
+        The number of clusters. An ensemble with fewer distinct members gets fewer.
+    beta : float, optional
+        The least width of a cluster; by default a thousandth of each ensemble's spread. Balls give
+        the same sets for any beta, and with none their score is half a squared distance.
+    seed : int
+        For K-means. Every case gets the same draws, so it depends on no other.
+
+    Returns
+    -------
+    Mixture
+
+    Examples
+    --------
+    >>> fit_mixture([[[0.0], [2.0], [10.0], [12.0]]], k=2).centers.ravel().tolist()
+    [11.0, 1.0]
+    """
+    from cp4gen.mixtures.gaussians import cluster_gaussians, equal_balls
+    from cp4gen.mixtures.kmeans import cluster_labels
+
+    members, beta = kernel_input(as_cases(ensembles).ensembles), _check_beta(beta)
+    if _check_k(k, members.shape[1]) == members.shape[1]:
+        return equal_balls(members, beta)
+    labels = cluster_labels(members, k, check_whole("seed", seed, least=0))
+    return cluster_gaussians(members, labels, k, beta)
+
+
+def mixture_score(mixture: Mixture, observations: ArrayLike) -> np.ndarray:
+    """Step 2. Score each observation by minus the log-density of its likeliest cluster.
+
+        score(y) = min of  -log w + (d/2) log 2 pi + (1/2) log|S| + (1/2) (y - mu)' inv(S) (y - mu)
+
+    Parameters
+    ----------
+    mixture : Mixture
+    observations : array (cases, d), or (cases, p, d) for several points a case
+
+    Returns
+    -------
+    array (cases,), or (cases, p)
+
+    Examples
+    --------
+    >>> mixture = fit_mixture([[[-1.0], [0.0], [1.0]]], k=1)
+    >>> mixture_score(mixture, [[2.0]]).round(3).tolist()  # (log 2 pi + 2^2) / 2
+    [2.919]
+    """
+    points, shape = as_query(observations, len(mixture), mixture.centers.shape[2], {}, None)
+    return mixture.score(points).reshape(shape[:-1] or shape)
+
+
+@overload
+def conformal_quantile(scores: ArrayLike, alpha: float) -> float: ...
+@overload
+def conformal_quantile(scores: ArrayLike, alpha: Sequence[float] | np.ndarray) -> np.ndarray: ...
+def conformal_quantile(scores: ArrayLike, alpha: Any) -> float | np.ndarray:
+    """Step 3. Take the threshold from the n scores of the calibration cases.
+
+        Q = the r-th smallest score,    r = ceil((n + 1)(1 - alpha))
+
+    A new score that is exchangeable with these is at most Q with probability at least 1 - alpha.
+    The rank is found in exact arithmetic.
+
+    Parameters
+    ----------
+    scores : array (n,)
+        In any order; larger means a worse fit. NaN is refused.
+    alpha : float or list of floats
+        The chance of a miss, strictly between 0 and 1.
+
+    Returns
+    -------
+    float, or array (levels,) in the order asked
+        When r > n the threshold is infinite, with a warning.
+
+    Examples
+    --------
+    >>> conformal_quantile(range(1, 20), 0.1)
+    18.0
+    >>> conformal_quantile(range(1, 20), [0.1, 0.5])
+    array([18., 10.])
+    """
+    ordered = np.append(np.sort(checked_scores(scores)), np.inf)
+    n, thresholds = len(ordered) - 1, []
+    for level in np.ravel(alpha).tolist():
+        if (rank := conformal_rank(n, level)) > n:
+            warn_of_too_few(level, f"and there are {n}, so the set is everything")
+        thresholds.append(float(ordered[rank - 1]))
+    return np.array(thresholds) if np.ndim(alpha) else thresholds[0]
+
+
+def invert(mixture: Mixture, threshold: ArrayLike, **about: Any) -> Regions:
+    """Step 4. Return each case's set {y : score(y) <= Q}, which is the union of the ellipsoids
+
+        (y - mu)' inv(S) (y - mu) <= r,    r = 2 (Q + log w) - d log 2 pi - log|S|
+
+    of the clusters whose r is not negative. Their number is the set's complexity.
+
+    Parameters
+    ----------
+    mixture : Mixture
+    threshold : float, or array (cases,)
+    **about
+        The `labels`, `coordinates` or `limits` of `Regions`.
+
+    Returns
+    -------
+    Regions
+
+    Examples
+    --------
+    >>> invert(fit_mixture([[[-1.0], [0.0], [1.0]]], k=1), 2.919).intervals()[0].round(2)
+    array([[-2.,  2.]])
+    """
+    thresholds = as_floats(threshold, "the threshold")
+    return Regions(
+        mixture, thresholds if thresholds.ndim else np.full(len(mixture), thresholds), **about
+    )
+
+
+@dataclass(frozen=True)
+class ClusterFit:
+    """Step 1 with the K and beta that a predictor has settled on."""
+
+    k: int
+    beta: float | None = None
+    seed: int = 0
+
+    def __call__(self, ensembles: np.ndarray, confidence: np.ndarray | None = None) -> Mixture:
+        if (lacking := self.k + 1 - ensembles.shape[1]) > 0:  # Too few members are still clusters.
+            ensembles = np.pad(ensembles, [(0, 0), (0, lacking), (0, 0)], constant_values=np.nan)
+        return fit_mixture(ensembles, self.k, self.beta, self.seed)
+
+
+@dataclass(frozen=True)
+class BallFit:
+    """Step 1 with K = M, on the most confident share `keep` of the members: k in calibration."""
+
+    k: int
+    beta: float | None = None
+    keep: float = 1.0
+
+    def __call__(self, ensembles: np.ndarray, confidence: np.ndarray | None = None) -> Mixture:
+        kept = most_confident(ensembles, confidence, self.keep) if self.keep < 1 else ensembles
+        balls = fit_mixture(kept, kept.shape[1], self.beta)
+        if self.beta is None or kept.shape[1] == self.k:
+            return balls
+        # Each ball keeps the weight that it had in calibration, and so its radius.
+        return replace(balls, offsets=balls.offsets + math.log(self.k / kept.shape[1]))
+
+
+class _Family(NamedTuple):
+    """Steps 2 and 4 for some cases' mixtures. An observation past the limits is in no set."""
+
+    mixture: Mixture
+    cases: Cases
+    limits: tuple[np.ndarray, np.ndarray] | None
+
+    def scores(self, observations: np.ndarray) -> np.ndarray:
+        return limited(mixture_score(self.mixture, observations), observations, self.limits)
+
+    def sets(self, thresholds: np.ndarray) -> Regions:
+        names = {"labels": self.cases.labels, "coordinates": self.cases.coordinates}
+        return invert(self.mixture, thresholds, **names, limits=self.limits)
 
 
 class _Published(Predictor):
-    """The published methods take the limits that they are given, and infer none."""
+    """The four steps as a predictor. The published methods differ only in their candidate fits."""
 
     limits: Any
+
+    def family(self, fit: Fit, cases: Cases) -> _Family:
+        return _Family(fit_mixtures(fit, cases), cases, self.limits_of(fit, cases))
+
+    def thresholds(self, cases: Cases, alpha: float) -> np.ndarray:
+        calibration = self.calibration_
+        if calibration.groups is None and not calibration.tracking.has_moved:
+            return np.full(len(cases), conformal_quantile(calibration.scores, alpha))
+        return super().thresholds(cases, alpha)  # The same rank, by group or at a running level.
 
     def limits_of(self, fit: Fit, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
         if isinstance(self.limits, str):
@@ -118,9 +267,8 @@ class _Published(Predictor):
 class CP4Gen(_Published):
     """A union of up to k ellipsoids, one for each K-means cluster of the ensemble.
 
-    With weight w, mean mu and S = covariance + beta^2 I for each cluster,
-
-        score(y) = min of  -log w + (d/2) log 2 pi + (1/2) log|S| + (1/2) (y - mu)' inv(S) (y - mu)
+    `calibrate` runs `fit_mixture` and `mixture_score` on past cases. `predict` runs `fit_mixture`
+    on new ones, and `invert` at the `conformal_quantile` of those scores.
 
     Parameters
     ----------
@@ -158,12 +306,14 @@ class CP4Gen(_Published):
     def candidates(self, tuning: Cases) -> list[Fit]:
         beta = _check_beta(self.beta)
         if self.k != "auto":
-            grid = [check_whole('k, unless it is "auto",', self.k, least=1)]
+            grid = [_check_k(self.k, tuning.members, 'k, unless it is "auto",')]
         elif len(tuning):
             grid, beta = k_grid(tuning.members), beta or common_beta(tuning)
         else:
             grid = [1]
-        return [cp4gen_fit(k, tuning.members, beta, self.seed) for k in grid]
+        return [
+            ClusterFit(k, beta, self.seed) if k < tuning.members else BallFit(k, beta) for k in grid
+        ]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -244,50 +394,10 @@ class HDPCP(_Published):
         return [BallFit(members_kept(share, tuning.members), beta, share) for share in shares]
 
 
-METHODS: dict[str, Any] = {method.name: method for method in (PCP, HDPCP, CP4Gen, Auto, Band)}
-
-
-_STORED = {
-    kind.__name__: kind
-    for kind in (*METHODS.values(), BallFit, ClusterFit, TunedFit, BandFit, FieldFit)
-}
-_STORED |= {"Density": Density, "DensityFit": DensityFit}
-# The kinds of file that a class of their own reads.
-_READERS = {"generator": "FlowMatching", "Gaussian process": "GaussianProcess"}
-
-
-def load(path: PathLike) -> Any:
-    """Read any model that `save` wrote, in this release or an earlier one.
-
-    No code in the file is run, and nothing that it names is imported: import the module of a
-    predictor of your own first.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    The `Predictor`, the generator or the `GenerativeRegressor`.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> draws = np.random.default_rng(0).normal(size=(100, 11, 2))
-    >>> CP4Gen(k=2).calibrate(draws[:, 1:], draws[:, 0]).save("model.npz")
-    >>> load("model.npz")
-    CP4Gen(alpha=0.1, k=2, beta=None, seed=0, limits=None)
-    """
-    if (kind := archive_kind(path)) in _READERS:
-        return __getattr__(_READERS[kind]).load(path)
-    if kind == "regressor":
-        return __getattr__("GenerativeRegressor").restored(path, load)
-    if kind == "blend":
-        return Blend.load(path, load)
-    model = read_model(path, Predictor, _STORED)
-    if isinstance(model, Density):
-        model.generator = unpacked(model.generator, load, path)
-    return model
+def _check_k(k: object, members: int, name: str = "k") -> int:
+    if (count := check_whole(name, k, least=1)) > members:
+        raise ValueError(f"k = {k} is more than the {members} members of each ensemble")
+    return count
 
 
 def _check_beta(beta: float | None) -> float | None:
@@ -296,12 +406,15 @@ def _check_beta(beta: float | None) -> float | None:
     return None if beta is None else float(beta)
 
 
-def __getattr__(name: str) -> Any:
-    """Import the names that need torch, scikit-learn or pandas on first use."""
-    if name not in _LAZY:
-        raise AttributeError(f"module 'cp4gen' has no attribute {name!r}")
-    return getattr(import_module(f"cp4gen.{_LAZY[name]}"), name)
+# Every other public name is listed in exports.pyi, and is imported on its first use.
+if TYPE_CHECKING:
+    from cp4gen.exports import *  # noqa: F403
+else:
+    __getattr__, _, _others = lazy_loader.attach_stub(__name__, f"{__path__[-1]}/exports.pyi")
+    __all__ = [
+        *("fit_mixture", "mixture_score", "conformal_quantile", "invert", "CP4Gen", "PCP", "HDPCP"),
+        *("Cases", "Mixture", "Predictor", "Regions", *_others),
+    ]
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -60,7 +60,6 @@ class EnsembleData:
     calibration: Cases
     test: Cases
     true_draws: Array | None = None  # (test cases, 30, d); the first is the observation
-    x_test: Array | None = None  # (test cases, features), when a generator made the ensembles
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cp4gen.core.cases import Cases, checked_cases
+from cp4gen.core.case_checks import checked_cases
+from cp4gen.core.cases import TABLE, Cases
 from cp4gen.core.extras import require
 from cp4gen.core.limits import check_shape
 from cp4gen.core.progress import Progress
@@ -191,7 +192,7 @@ class FlowMatching:
         settings = replace(
             self._settings(), n_samples=n_samples, seed=self.seed if seed is None else seed
         )
-        x = query_rows(X, self.features_, len(self.weights_.x_mean))
+        x = query_rows(X, self.features_, self.n_features_in_)
         return _sample(x, self.weights_, self._sampler(), settings, shared_noise=shared_noise)
 
     def log_prob(self, X: Any, Y: Any) -> np.ndarray:
@@ -307,6 +308,11 @@ class FlowMatching:
             raise ValueError(f"{path} is damaged: it holds no whole generator ({error})") from error
         return model
 
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features that it was trained on."""
+        return len(self.weights_.x_mean)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's parameters by name; `deep` is for scikit-learn, and is ignored.
 
@@ -328,7 +334,7 @@ class FlowMatching:
 
     def _queries(self, features: Any, points: Any) -> tuple[np.ndarray, np.ndarray]:
         self._check_fitted()
-        x = query_rows(features, self.features_, len(self.weights_.x_mean))
+        x = query_rows(features, self.features_, self.n_features_in_)
         return x, query_points(points, self.targets_, len(x), len(self.weights_.y_mean))
 
     def _follow(
@@ -420,12 +426,13 @@ def _cache_entry(
 
 def _ensemble_data(table: TableData, cases: Cases) -> EnsembleData:
     observations = np.concatenate([table.calibration.y, table.test.y])
-    cases = replace(cases, observations=observations, coordinates=table.targets)
+    features = {TABLE: np.concatenate([table.calibration.x, table.test.x])}
+    cases = replace(cases, observations=observations, coordinates=table.targets, features=features)
     if table.calibration.times is not None and table.test.times is not None:
         times = np.concatenate([table.calibration.times, table.test.times])
         cases = replace(cases, labels={"time": times})
     cases, split = checked_cases(cases), len(table.calibration.x)
-    return EnsembleData(table.name, cases[:split], cases[split:], x_test=table.test.x)
+    return EnsembleData(table.name, cases[:split], cases[split:])
 
 
 def _enough(

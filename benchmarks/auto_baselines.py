@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cp4gen import CP4Gen, Predictor
-from cp4gen.conformal.rank import conformal_quantile
+from cp4gen import CP4Gen, Predictor, conformal_quantile
 from cp4gen.core.cases import Cases
 
 BEST_K_GRID = (1, 2, 3, 4, 5, 7, 10)

@@ -19,9 +19,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 
-from cp4gen import METHODS, Predictor, Regions
+from cp4gen import Predictor, Regions
 from cp4gen.commands.console import print_table, run_command
 from cp4gen.files.tables import Cells
+from cp4gen.registry.loading import METHODS
 
 ALPHA = 0.1
 

@@ -21,11 +21,18 @@ import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 
-from cp4gen import Auto, Density, FlowMatching, GenerativeRegressor, Regions, Sets
+from cp4gen import (
+    Auto,
+    Density,
+    FlowMatching,
+    GenerativeRegressor,
+    Regions,
+    Sets,
+    conformal_quantile,
+)
 from cp4gen.commands.console import print_table, run_command
-from cp4gen.conformal.rank import conformal_quantile
 from cp4gen.dataset import Rows
-from cp4gen.experiments.slabs import worst_slab
+from cp4gen.metrics import worst_slab
 
 ALPHA, MEASURED_ROWS = 0.1, 150
 # The median volume^(1/d) that the regressor must stay below.

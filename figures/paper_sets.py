@@ -9,7 +9,7 @@ from cp4gen.dataset import EnsembleData, load_dataset
 from cp4gen.experiments.settings import Settings
 from cp4gen.files.atomic import PathLike, write_figure
 from cp4gen.geometry.regions import Regions
-from cp4gen.main import paper_sets, predictor_for
+from cp4gen.main import Paper, predictor_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +29,7 @@ def load_climate(name: str, data_path: PathLike | None) -> EnsembleData:
 def paper_regions(data: EnsembleData, method: str) -> Regions:
     """Return the test sets of PCP, or of CP4Gen with K = 1, under the paper's protocol."""
     settings = Settings(data.name, method, "paper", k=1 if method == "CP4Gen" else None)
-    return paper_sets(predictor_for(settings).calibrate(data.calibration), data.test)
+    return Paper(settings).sets(predictor_for(settings).calibrate(data.calibration), data.test)
 
 
 def add_figure_arguments(parser: argparse.ArgumentParser) -> None:

@@ -29,7 +29,7 @@ def test_coverage_by_spread_group_and_time():
     hits = spread < 90
     ensembles = spread[:, None, None] * np.array([[-1], [1]])
     cases = cp4gen.Cases(ensembles, groups=np.where(spread < 60, "low", "high"))
-    summary = metrics.CoverageOfParts(hits, cases).conditional()
+    summary = metrics.CoverageOfParts(hits, cases).conditional(cases.spread())
     assert [fifth.coverage for fifth in summary.by_spread] == [1, 1, 1, 1, 0.5]
     assert summary.worst_fifth == 0.5
     assert {row.group: row.coverage for row in summary.by_group} == {"low": 1, "high": 0.75}
@@ -47,30 +47,16 @@ def test_coverage_by_case_takes_out_the_binomial_noise():
 
 
 def test_rank_histogram_is_flat_under_ties_and_lopsided_under_bias():
+    def histogram(ensembles, observations):
+        model = cp4gen.PCP().calibrate(*two_modes(20, members=ensembles.shape[1], seed=9))
+        return cp4gen.evaluate(model, ensembles, observations).summary["rank_histogram"][0]
+
     ensembles, observations = mostly_dry(5000)
     ensembles[::2, 0] = np.nan
-    assert stats.chisquare(metrics.rank_histogram(ensembles, observations)[0]).pvalue > 0.01
-    assert (
-        metrics.rank_histogram(*(a + s for a, s in zip(two_modes(50), (-99, 0), strict=True)))[
-            0, -1
-        ]
-        == 50
-    )
-
-
-@pytest.mark.parametrize("draw", [two_modes, mostly_dry])
-@pytest.mark.parametrize("groups", [None, np.arange(400) % 40])
-def test_a_shift_is_reported_when_there_is_one_and_rarely_otherwise(draw, groups):
-    alarms = 0
-    for seed in range(0, 80, 4):
-        model = cp4gen.PCP().calibrate(*draw(400, seed=seed), groups=groups)
-        ensembles, observations = draw(400, seed=seed + 2)
-        alarms += cp4gen.evaluate(model, ensembles, observations, groups=groups).summary["shift"][
-            "shifted"
-        ]
-    assert alarms <= 1
-    shift = cp4gen.evaluate(model, ensembles, observations + 0.7, groups=groups).summary["shift"]
-    assert shift["shifted"] and shift["direction"] == "larger"
+    with pytest.warns(UserWarning, match="as few as 9 members"):
+        assert stats.chisquare(histogram(ensembles, observations)).pvalue > 0.01
+    ensembles, observations = two_modes(50)
+    assert histogram(ensembles - 99, observations)[-1] == 50
 
 
 def test_coverage_by_level_is_that_of_the_sets_and_mostly_in_its_band():
@@ -102,7 +88,7 @@ def test_large_sets_are_measured_in_blocks_with_the_same_result(model, monkeypat
     draws = np.random.default_rng(0).normal(size=(60, 5, 50))
     model.calibrate(draws[:30, 1:], draws[:30, 0])
     whole = cp4gen.evaluate(model, draws[30:, 1:], draws[30:, 0])
-    monkeypatch.setattr("cp4gen.metrics._MOST_NUMBERS_KEPT", 70_000)
+    monkeypatch.setattr("cp4gen.assessment.evaluation._MOST_NUMBERS_KEPT", 70_000)
     blocks = cp4gen.evaluate(model, draws[30:, 1:], draws[30:, 0])
     assert not isinstance(blocks.regions, cp4gen.Regions)
     np.testing.assert_equal(blocks.summary, whole.summary)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import cp4gen
 from cp4gen.auto import learning
-from cp4gen.auto.choice import tune, tuning_size
+from cp4gen.auto.choice import tune
 from cp4gen.conformal.rank import cases_needed, conformal_rank
 from cp4gen.core.cases import Cases
 from helpers.terminal import ROOT
@@ -51,7 +51,7 @@ def test_coverage_follows_the_beta_law(kind, n, repeats):
         # Most repeats learn one ellipsoid, which is ten times quicker.
         model = fitted(ensembles[:n], observations[:n], max_components=1 if seed % 12 else None)
         coverages.append(model.predict(ensembles[n:]).contains(observations[n:]).mean())
-    left = n - tuning_size(n, 0.1)
+    left = n - cp4gen.Auto().tuning_size(n)
     rank = conformal_rank(left, 0.1)
     law = stats.betabinom(1000, rank, left + 1 - rank)
     error = (np.mean(coverages) - law.mean() / 1000) / (law.std() / 1000 / np.sqrt(repeats))
@@ -74,10 +74,11 @@ def test_calibration_cases_do_not_shape_the_score():
 @pytest.mark.parametrize("objective", ["log_volume", "mean_volume"])
 @pytest.mark.parametrize("alpha", [0.01, 0.1, 0.13, 0.5, 0.95])
 def test_tuning_leaves_enough_cases_and_stops_growing(alpha, objective):
+    tuning_size = cp4gen.Auto(alpha=alpha, objective=objective).tuning_size
     for n in range(400):
-        size = tuning_size(n, alpha, objective)
+        size = tuning_size(n)
         assert size == 0 if n < cases_needed(alpha) + 10 else 10 <= size <= n - cases_needed(alpha)
-    assert tuning_size(10_000, alpha, objective) == tuning_size(10**7, alpha, objective) == 1500
+    assert tuning_size(10_000) == tuning_size(10**7) == 1500
 
 
 def test_too_few_cases_give_an_untuned_score_and_a_warning():

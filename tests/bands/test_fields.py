@@ -7,13 +7,15 @@ import pytest
 import xarray as xr
 
 import cp4gen
-from cp4gen.bands.fields import tallies
+from cp4gen.conformal import tallies
 from helpers.fields import by_area, inside, interval_score, verifying, weather
 from helpers.terminal import ROOT
 
 FORECAST, ANALYSIS, LAW = weather(500)
 PAST, NEW = FORECAST[:100], FORECAST[100:]
 TRUTH, FIELD = verifying(ANALYSIS, NEW), ["step", "latitude", "longitude"]
+# The other 51 starts tune, in three blocks.
+CALIBRATING = np.r_[17:33, 50:67, 84:100]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -43,22 +45,22 @@ def test_each_point_is_covered_and_nearly_as_sharp_as_the_truth(each):
 
 @pytest.mark.parametrize("cover", ["each", 0.8, "all"])
 def test_thresholds_have_the_rank_rule_among_the_starts_that_did_not_tune(cover):
-    # 41 of 100 starts tune, in three blocks. Of the other 59, exactly 54 must be covered.
-    rest = PAST[np.r_[14:34, 47:66, 80:100]]
+    # Of the 49 starts that calibrate, exactly 45 must be covered.
+    rest = PAST[CALIBRATING]
     hits = inside(
         cp4gen.Band(cover=cover).calibrate(PAST, ANALYSIS).predict(rest), verifying(ANALYSIS, rest)
     )
     if cover == "each":
-        assert (hits.sum("time") == 54).all()
+        assert (hits.sum("time") == 45).all()
     else:
-        assert (hits.all(FIELD) if cover == "all" else by_area(hits, FIELD) >= cover).sum() == 54
+        assert (hits.all(FIELD) if cover == "all" else by_area(hits, FIELD) >= cover).sum() == 45
 
 
 def test_what_is_learned_does_not_see_the_calibration_starts(each):
     spoiled = PAST.copy()
-    spoiled[np.r_[14:34, 47:66, 80:100]] += 7
+    spoiled[CALIBRATING] += 7
     other, fit = cp4gen.Band(cover="each").calibrate(spoiled, ANALYSIS), each.calibration_.fit
-    for part in (lambda x: x.shift, lambda x: x.stretch, lambda x: x.layers.parameters):
+    for part in (lambda x: x.shift, lambda x: x.stretch, lambda x: x.parameters):
         np.testing.assert_array_equal(part(other.calibration_.fit), part(fit))
     assert (other.predict(NEW[:2]).upper > each.predict(NEW[:2]).upper).all()
 
@@ -66,9 +68,9 @@ def test_what_is_learned_does_not_see_the_calibration_starts(each):
 def test_a_share_is_of_the_area():
     # The two polar rows are 29% of the points and 9% of the area, and cannot be forecast.
     wild = np.random.default_rng(1).standard_cauchy(ANALYSIS.shape) ** 3 * 1e3
-    analysis = ANALYSIS + xr.DataArray(wild, ANALYSIS.coords) * (abs(ANALYSIS.latitude) > 80) * (
-        ANALYSIS.time > PAST.time[82]
-    )
+    tuning = PAST.time.drop_isel(time=CALIBRATING) + PAST.step
+    is_wild = (abs(ANALYSIS.latitude) > 80) & ~ANALYSIS.time.isin(tuning)
+    analysis = ANALYSIS + xr.DataArray(wild, ANALYSIS.coords) * is_wild
     bands = cp4gen.Band(cover=0.85, limits=None).calibrate(PAST, analysis).predict(NEW)
     assert (bands.upper - bands.lower).median() < 15
     assert (by_area(inside(bands, verifying(analysis, NEW)), FIELD) >= 0.85).mean() > 0.7
@@ -77,18 +79,18 @@ def test_a_share_is_of_the_area():
 def test_a_layers_threshold_is_the_rank_rule_when_its_points_are_copies():
     scores = np.random.default_rng(0).choice(tallies.EDGES[2100:2900], 37, replace=False)
     for area in (1, 250):
-        counts = area * np.isin(tallies.EDGES, scores)[None]
+        counts = area * np.isin(tallies.EDGES, scores)
         for alpha in (0.05, 0.1, 0.5):
-            found = tallies.layer_thresholds(counts, np.array([area]), alpha)
+            found = tallies.layer_thresholds(counts, area, alpha)
             assert found == cp4gen.conformal_quantile(scores, alpha)
-        assert tallies.layer_thresholds(counts, np.array([area]), 0.01) == np.inf
+        assert tallies.layer_thresholds(counts, area, 0.01) == np.inf
 
 
 @pytest.mark.parametrize(
     "chunks", [{"time": 7, "step": 1, "number": 5}, {"latitude": 3, "longitude": 4, "time": 60}]
 )
 def test_chunks_change_nothing_and_results_stay_lazy(each, chunks, monkeypatch):
-    monkeypatch.setattr("cp4gen.bands.fields.sources._MOST_NUMBERS", 20_000)
+    monkeypatch.setattr("cp4gen.reading.fields.sources._MOST_NUMBERS", 20_000)
     model = cp4gen.Band(cover="each").calibrate(PAST.chunk(chunks), ANALYSIS.chunk(time=33))
     with dask.config.set(scheduler=forbidden):
         bands, chances = (
@@ -127,7 +129,8 @@ def test_another_order_and_other_units_give_the_same_bands(each):
         found.upper + 273.15, turned(expected.upper).isel(step=[1, 0]), atol=1e-3
     )
     assert found.upper.units == "degC"
-    analysis = (turned(ANALYSIS).transpose("lon", ...)[:, ::-1] - 273.15).assign_attrs(units="degC")
+    analysis = turned(ANALYSIS).transpose("lon", ...)[:, ::-1].astype(float)
+    analysis = (analysis - 273.15).assign_attrs(units="degC")
     other = cp4gen.Band(cover="each").calibrate(PAST, analysis)
     xr.testing.assert_allclose(other.predict(NEW[:5]), expected, atol=0.02)
 
@@ -188,7 +191,7 @@ def test_rain_stays_above_zero_and_is_covered(side):
 
 
 def test_evaluate_agrees_with_xarray_and_leaves_out_known_starts(each):
-    with pytest.warns(UserWarning, match="left out 10 starts"):
+    with pytest.warns(UserWarning, match="left out 10 cases"):
         summary, maps = cp4gen.evaluate(each, FORECAST[90:150], ANALYSIS)
     bands, truth = each.predict(NEW[:50]), TRUTH[:50]
     assert (summary["cases"], summary["reused"]) == (50, 10)
@@ -201,7 +204,7 @@ def test_evaluate_agrees_with_xarray_and_leaves_out_known_starts(each):
     np.testing.assert_allclose(maps.width, (bands.upper - bands.lower).mean("time"), atol=1e-3)
     assert not summary["shift"]["shifted"]
     assert cp4gen.evaluate(each, NEW[:50] + 2, ANALYSIS).summary["shift"]["shifted"]
-    with pytest.raises(ValueError, match="calibrated on all these starts"):
+    with pytest.raises(ValueError, match="calibrated on all these cases"):
         cp4gen.evaluate(each, PAST[:20], ANALYSIS)
 
 
@@ -209,7 +212,7 @@ def test_undated_fields_are_matched_by_position_and_recognised():
     forecast = xr.DataArray(FORECAST[:60, :, 0].to_numpy(), dims=("case", "member", "y", "x"))
     truth = xr.DataArray(ANALYSIS[1:61].to_numpy(), dims=("case", "y", "x"))
     model = cp4gen.Band(cover="each").calibrate(forecast[:40], truth[:40])
-    with pytest.warns(UserWarning, match="left out 10 starts"):
+    with pytest.warns(UserWarning, match="left out 10 cases"):
         assert cp4gen.evaluate(model, forecast[30:], truth[30:]).summary["coverage"] > 0.8
 
 
@@ -238,8 +241,8 @@ def test_what_fields_cannot_do_is_refused(each):
         (lambda: cp4gen.Band().calibrate(PAST[[0, *range(20)]], ANALYSIS), "twice|two different"),
         (lambda: cp4gen.Band(cover=2).calibrate(PAST, ANALYSIS), "`cover` must be"),
         (lambda: cp4gen.Band().calibrate(PAST), "found no observations"),
-        (lambda: cp4gen.backtest(cp4gen.Band(), PAST, ANALYSIS), "not take whole fields"),
-        (lambda: each.update(NEW, ANALYSIS), "on fields"),
+        (lambda: each.p_value(NEW[:2], ANALYSIS), "no scores for p-values"),
+        (lambda: each.scenarios(NEW[:2]), "not made of whole fields"),
         (lambda: cp4gen.PCP().calibrate(np.zeros((20, 2, 1001)), np.zeros((20, 1001))), "Band"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -206,7 +206,8 @@ def test_evaluate_and_compare_give_widths_and_scores(terminal, rain):
     assert summary["interval_score"] < summary["raw_interval_score"] and summary["median_width"] > 0
     assert "interval score" in terminal("evaluate", "m.npz", "later.npz")
     assert "raw ensemble did better" not in terminal.err
-    rows = terminal.json("compare", "past.npz", "--methods", "Band", "PCP", "--splits", 2)["rows"]
+    flags = ("--methods", "Band", "PCP", "--splits", 2)
+    rows = terminal.json("compare", "past.npz", "later.npz", *flags)["rows"]
     assert rows[0]["method"] == "Band" and rows[0]["median_width"] < rows[1]["median_width"]
 
 

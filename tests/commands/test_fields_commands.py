@@ -73,8 +73,8 @@ def test_which_route_is_taken(terminal, stores):
         terminal("predict", "model.npz", "later.zarr", "-o", name)
     xr.testing.assert_identical(opened("cases.nc"), opened("cases.zarr"))
     assert cases("--joint", "step", "latitude", "longitude") == 40
-    assert "not take whole fields" in terminal.error("backtest", "past.zarr", *BAND)
-    assert "not tracked" in terminal.error("evaluate", "model.npz", "later.zarr", "--online")
+    assert cases("--group", "latitude") == 40 * 70
+    assert cases("--group", "year") == cases("--context", "season") == 40
     assert ".nc or .zarr" in terminal.error("predict", "model.npz", "later.zarr", "-o", "a.csv")
     words = ("calibrate", "past.zarr", *BAND[:2], "-o", "model.npz", "--scheduler", "unused")
     assert "--scheduler is for Band" in terminal.error(*words)
@@ -149,12 +149,17 @@ def test_a_cluster_that_loses_a_worker_gives_the_result_in_memory(
             self.pids, self.armed, self.killed = pids, False, []
 
         def transition(self, key, start, finish, *_, worker=None, **__):
-            if self.armed and finish == "memory" and "block" in str(key) and worker in self.pids():
+            if (
+                self.armed
+                and finish == "memory"
+                and "_chunk" in f"_{key[0]}"
+                and worker in self.pids()
+            ):
                 self.armed = False
                 self.killed.append(worker)
                 os.kill(self.pids()[worker], signal.SIGKILL)
 
-    monkeypatch.setattr("cp4gen.bands.fields.sources._MOST_NUMBERS", 7000)
+    monkeypatch.setattr("cp4gen.reading.fields.sources._MOST_NUMBERS", 7000)
     local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     local |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(
@@ -175,7 +180,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_result_in_memory(
 
 
 def test_era5_members_go_from_grib_to_netcdf(terminal, ensembles_path):
-    """Four times are too few for a field, so the points are the cases."""
+    """Four times are too few for a field, so the points must be the cases."""
     grib = ensembles_path / "grib/era5-levels-members.grib"
     era5 = xr.load_dataset(grib, backend_kwargs={"indexpath": ""}, decode_timedelta=True)
     truth = era5.t.sel(number=0, drop=True)
@@ -188,11 +193,9 @@ def test_era5_members_go_from_grib_to_netcdf(terminal, ensembles_path):
         "--observations",
         "truth.nc",
     )
-    assert "--joint none" in terminal.error(
-        "calibrate", grib, *flags, "--cover", 0.9, "-o", "m.npz"
-    )
-    terminal("calibrate", grib, *flags, "--cover", "each", "-o", "m.npz")
-    assert "its points are the cases" in terminal.err
+    flags += ("--cover", "each", "-o", "m.npz")
+    assert "--joint none" in terminal.error("calibrate", grib, *flags)
+    terminal("calibrate", grib, *flags, "--joint", "none")
     terminal("predict", "m.npz", grib, "-o", "bands.nc")
     bands = opened("bands.nc")
     assert bands.lower.dims == truth.dims and bands.lower.units == "K"

@@ -43,7 +43,7 @@ def test_inspect_shows_roles_and_pairs(terminal):
 
 
 def test_inspect_shows_the_roles_of_what_is_refused(terminal):
-    FORECAST.expand_dims(station=["a", "b"]).to_netcdf("a.nc")
+    FORECAST.expand_dims(level=[1, 2], station=["a", "b"]).to_netcdf("a.nc")
     assert terminal.status("inspect", "a.nc") == 2
     assert "station 2, time 100, member 10" in terminal.out and "--joint" in terminal.err
 

@@ -230,3 +230,14 @@ def test_an_experiment_runs_density_and_measures_the_worst_slab(terminal, flags)
 
 def test_ensembles_alone_are_refused(terminal):
     assert "no density" in terminal.error("run", "--dataset", "lorenz63", "--CP_type", "Density")
+
+
+def test_evaluate_takes_rows_and_groups_and_knows_the_calibration_rows():
+    (X, Y), groups = Normal(1).rows(300), np.arange(300) % 2
+    model = cp4gen.Density(Normal(1)).calibrate(X[:200], Y[:200], groups=groups[:200])
+    with pytest.warns(UserWarning, match="left out 200 cases"):
+        summary = cp4gen.evaluate(model, X[::-1], Y[::-1], groups=groups[::-1]).summary
+    sets = model.predict(
+        cp4gen.Cases(np.zeros((100, 1, 1)), features={"x": X[200:, 0]}), groups=groups[200:]
+    )
+    assert summary["coverage"] == sets.contains(Y[200:]).mean() and len(summary["by_group"]) == 2

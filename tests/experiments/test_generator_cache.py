@@ -54,7 +54,7 @@ def test_result_is_filled_in(tmp_path):
         assert cases.ensembles.shape == (20, 4, 1) and cases.confidence.shape == (20, 4)
         assert cases.coordinates == ("y",)
         np.testing.assert_array_equal(cases.observations, split.y)
-    np.testing.assert_array_equal(data.x_test, source.test.x)
+    np.testing.assert_array_equal(data.test.features["X"], source.test.x)
 
 
 def test_a_cached_run_does_no_work_and_never_imports_torch(tmp_path):

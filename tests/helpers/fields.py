@@ -40,6 +40,20 @@ def weather(starts=160, members=12, leads=2, shape=(7, 10), seed=0):
     return forecast, analysis, law
 
 
+def stations(starts=120, count=6, gaps=False, seed=0):
+    """Return forecasts (time, member, station), each station with its own bias, and the truth."""
+    rng = np.random.default_rng(seed)
+    labels = {"time": pd.date_range("2020-01-01", periods=starts)}
+    labels["station"] = [f"s{number:03}" for number in range(count)]
+    signal = 5 * rng.normal(size=(starts, count))
+    members = signal[:, None] + np.linspace(-2, 2, count) + rng.normal(size=(starts, 8, count))
+    truth = signal + rng.normal(size=signal.shape)
+    if gaps:
+        members[3::10, :, 2], truth[5::11, 1], truth[40] = np.nan, np.nan, np.nan
+    forecast = xr.DataArray(members, labels, ("time", "member", "station"), "t2m")
+    return forecast, xr.DataArray(truth, labels, name="t2m")
+
+
 def verifying(analysis, forecast):
     """The analysis at each forecast's valid time, by xarray's own indexing."""
     valid = (forecast.time + forecast.step).rename("valid")

@@ -36,5 +36,7 @@ def dated(dates, places=1, shared=0.0, persistence=0.0, d=2, seed=0, members=10)
     return Cases(ensembles, weather + errors, labels=labels)
 
 
-def save_dated(path, cases):
-    np.savez(path, ensembles=cases.ensembles, observations=cases.observations, **cases.labels)
+def save_dated(path, cases, **more):
+    np.savez(
+        path, ensembles=cases.ensembles, observations=cases.observations, **cases.labels, **more
+    )

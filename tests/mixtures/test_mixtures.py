@@ -3,8 +3,9 @@ import pytest
 
 import cp4gen
 from benchmarks import baseline
+from cp4gen import ClusterFit
 from cp4gen.core.chunks import map_chunks, thread_count
-from cp4gen.mixtures.fits import ClusterFit, k_grid, members_kept
+from cp4gen.mixtures.fits import k_grid, members_kept
 from cp4gen.mixtures.kmeans import cluster_labels
 from helpers.samples import two_modes
 

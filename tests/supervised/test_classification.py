@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from cp4gen.conformal.rank import conformal_quantile
+from cp4gen import conformal_quantile
 from cp4gen.supervised.classification import (
     aps_prediction_set,
     aps_scores,
@@ -188,7 +188,9 @@ def test_a_class_with_too_few_rows_is_in_every_set():
 @pytest.mark.parametrize("score", ["lac", "aps"])
 def test_several_levels_are_nested_and_match_single_calls(score, by_class):
     X, y = draw(400, 0)
-    model = ConformalClassifier(Echo(range(4)), conformity_score=score, by_class=by_class).calibrate(X, y)
+    model = ConformalClassifier(
+        Echo(range(4)), conformity_score=score, by_class=by_class
+    ).calibrate(X, y)
     levels = [0.1, 0.3, 0.05, 0.2]
     sets = model.predict_set(X, alpha=levels)
     assert (sets == [model.predict_set(X, alpha=level) for level in levels]).all()

@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from helpers.terminal import ROOT
 
 @pytest.fixture(autouse=True)
 def quick_flows(monkeypatch):
-    monkeypatch.setattr(choice, "FlowMatching", lambda seed: cp4gen.FlowMatching(n_epochs=100))
+    monkeypatch.setattr(choice, "FlowMatching", partial(cp4gen.FlowMatching, n_epochs=100))
 
 
 def houses(n, seed=0):
@@ -76,16 +77,16 @@ def test_the_latest_rows_of_a_dated_table_calibrate():
     table = houses(200).assign(sold=pd.date_range("2020-01-01", periods=100).repeat(2))
     table = table.sample(frac=1, random_state=0)
     _, train, held = split_table(table, "price", None, 0.1, None, 0)
-    assert train.times.max() < held.times.min() and len(held.y) == 70
-    assert split_table(table, "price", None, 0.1, "random", 0)[1].times is None
+    assert train.times().max() < held.times().min() and len(held) == 70
+    assert split_table(table, "price", None, 0.1, "random", 0)[1].labels == {}
 
 
 def test_the_calibration_rows_shape_nothing_but_the_threshold():
     train, (X, Y) = Normal(2).rows(100), Normal(2).rows(100, seed=2)
     first = GenerativeRegressor().fit(*train, calibration=(X, Y))
-    tuning = ~np.isin(first.method_.predictor.nonconformity(X, Y), first.method_.predictor.scores_)
+    tuning = ~np.isin(first.nonconformity(X, Y), first.scores_)
     second = GenerativeRegressor().fit(*train, calibration=(X, np.where(tuning[:, None], Y, 9 * Y)))
-    scores = [each.method_.predictor.nonconformity(*train) for each in (first, second)]
+    scores = [each.nonconformity(*train) for each in (first, second)]
     np.testing.assert_array_equal(*scores)
     assert tuning.sum() == first.summary_["tuning_cases"] == 25
 
@@ -156,7 +157,7 @@ def test_the_commands_give_what_python_gives(terminal, model):
     assert "--k" in terminal.error(
         "calibrate", "houses.csv", "--target", "rent", "--k", 2, "-o", "x"
     )
-    assert "regressor" in terminal.error("evaluate", "m.npz", "houses.csv")
+    assert "all these cases" in terminal.error("evaluate", "m.npz", "houses.csv")
 
 
 def test_the_regions_file_names_its_rows_as_text(terminal):
@@ -186,3 +187,42 @@ def test_a_real_small_table_gets_smaller_sets_than_a_flow_gives(tables_path):
     theirs = cp4gen.Density(flow).calibrate(X[180:290], Y[180:290]).predict(X[290:])
     assert np.median(ours.volume(points=32)) < 0.8 * np.median(theirs.volume(points=32))
     assert ours.contains(Y[290:]).mean() > 0.8
+
+
+def test_evaluate_leaves_out_the_rows_that_trained_or_calibrated(tmp_path):
+    table = houses(400)
+    GenerativeRegressor().fit(table[:100], ["price", "rent"]).save(tmp_path / "model.npz")
+    fitted, later = cp4gen.load(tmp_path / "model.npz"), table[100:]
+    with pytest.warns(UserWarning, match="left out 100 cases"):
+        summary = cp4gen.evaluate(
+            fitted, table.sample(frac=1, random_state=0, ignore_index=True)
+        ).summary
+    assert (
+        summary["coverage"]
+        == fitted.predict(later).contains(later[["price", "rent"]].to_numpy()).mean()
+    )
+    assert (
+        cp4gen.evaluate(fitted, later[["area", "zone"]], later[["rent", "price"]]).summary["cases"]
+        == 300
+    )
+    with pytest.raises(ValueError, match="65 of these rows trained the generator"):
+        fitted.calibrate(table)
+
+
+def test_groups_come_from_a_column_or_an_array(terminal):
+    table = houses(900).assign(town=np.resize(["Ayr", "Ely"], 900))
+    table.to_csv("all.csv", index=False), table[:300].to_csv("past.csv", index=False)
+    terminal("calibrate", "past.csv", "--target", "price", "--group", "town", "-o", "m.npz")
+    summary = terminal.json("evaluate", "m.npz", "all.csv", "--report", "report.html")
+    assert summary["reused"] == 300 and [x["group"] for x in summary["by_group"]] == ["Ayr", "Ely"]
+    assert all(each["coverage"] > 0.78 for each in summary["by_group"])
+    fitted = GenerativeRegressor().fit(table[:300], "price", groups=table["town"][:300])
+    assert fitted.threshold_ == pytest.approx(cp4gen.load("m.npz").threshold_, rel=1e-3)
+    with pytest.raises(ValueError, match="give the cases' `groups`"):
+        fitted.predict(table[:3])
+
+
+def test_the_flow_gets_the_device():
+    with pytest.raises(ValueError, match="device"):
+        GenerativeRegressor(device="abacus").fit(houses(200), "price")
+    assert clone(GenerativeRegressor(device="cpu")).device == "cpu"

@@ -26,7 +26,6 @@ from cp4gen.conformal.choice import choose, log_mean
 from cp4gen.conformal.context import context_names, no_context
 from cp4gen.conformal.holdout import folds_of
 from cp4gen.conformal.limits import limits_from
-from cp4gen.conformal.rank import cases_needed
 from cp4gen.core.cases import Cases
 from cp4gen.geometry.regions import Regions, limited
 from cp4gen.mixtures.mixture import fit_mixtures
@@ -52,22 +51,6 @@ class _Candidate(NamedTuple):
     fit: Callable[[], TunedFit | BandFit]
 
 
-def tuning_size(n: int, alpha: float, objective: str = "log_volume") -> int:
-    """Return how many cases to hold out: about half, at most 1,500, and 0 when there are too few.
-
-    The number left is one at which the rank rule wastes no coverage, such as 19 for alpha = 0.1.
-
-    >>> [tuning_size(n, 0.1) for n in (18, 30, 100, 1000, 100_000)]
-    [0, 11, 51, 501, 1500]
-    """
-    share, needed = _objective(objective).share, cases_needed(alpha)
-    if n - needed < 10:
-        return 0
-    misses = round((n * (1 - share) + 1) * alpha)
-    left = max(needed, math.ceil(round(misses / alpha, 9)) - 1)
-    return min(max(n - left, 10), constants.CASES[0])
-
-
 def tune(
     tuning: Cases,
     *,
@@ -79,7 +62,7 @@ def tune(
     seed: int,
 ) -> TunedFit | BandFit:
     """Return the fit whose sets are smallest; an untuned one with no cases, or if all fail."""
-    goal, ends, d = _objective(objective), limits_from(limits, tuning), tuning.dimension
+    goal, ends, d = objective_named(objective), limits_from(limits, tuning), tuning.dimension
     has_context, members = bool(context_names(context, tuning)), tuning.members
     # No fit could cover an observation that is past the limits.
     possible = limited(np.zeros(len(tuning)), tuning.observed, ends.of(tuning.ensembles)) == 0
@@ -100,7 +83,7 @@ def tune(
     return untuned_fit(members, ends)
 
 
-def _objective(name: str) -> constants.Objective:
+def objective_named(name: str) -> constants.Objective:
     if name not in tuple(constants.OBJECTIVES):
         raise ValueError(f"objective must be 'log_volume' or 'mean_volume', not {name!r}")
     return constants.OBJECTIVES[name]

@@ -28,9 +28,9 @@ class TunedFit:
         return self.splitter.k
 
     def __call__(self, ensembles: np.ndarray, confidence: np.ndarray | None = None) -> Mixture:
-        return self.with_labels(Cases(ensembles))
+        return self.mixtures(Cases(ensembles))
 
-    def with_labels(self, cases: Cases) -> Mixture:
+    def mixtures(self, cases: Cases) -> Mixture:
         ensembles, effects = cases.ensembles, self.context.of(cases)
         x = self.frame(self.splitter(ensembles), effects[:, 0] / self.splitter.unit, effects[:, 1])
         return self.mixture(x, *self.limits.of(ensembles))

@@ -3,17 +3,19 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from cp4gen.auto.choice import tune, tuning_size
+from cp4gen.auto.choice import objective_named, tune
+from cp4gen.auto.constants import CASES
 from cp4gen.auto.description import describe, is_tuned
 from cp4gen.auto.fit import TunedFit
 from cp4gen.auto.scores import NestedIntervals, tie_scores
-from cp4gen.bands.band import Band
+from cp4gen.bands.band import LONG_RECORD, Band
 from cp4gen.bands.fit import BandFit
 from cp4gen.conformal.context import context_names
+from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.predictor import Family, Predictor
 from cp4gen.conformal.rank import cases_needed
 from cp4gen.core.cases import Cases
@@ -61,6 +63,7 @@ class Auto(Predictor):
     >>> lower, upper = regions.bounds()  # each (100, 2)
     """
 
+    mixes_units: ClassVar[bool] = True
     objective: str = "log_volume"
     max_components: int | None = None
     limits: Any = "auto"
@@ -73,14 +76,15 @@ class Auto(Predictor):
         return self.calibration_.learned
 
     def tuning_size(self, n: int) -> int:
-        return tuning_size(n, self.alpha, self.objective)
+        share = objective_named(self.objective).share
+        return holdout_size(n, self.alpha, share, CASES[0], fewest=10, rounded=True)
 
     def held_out_size(self, cases: Cases) -> int:
         # Band takes more of a long record, which each value of a label needs. In 1-d its interval
         # is then the same here as there. Few cases are better split where none is wasted.
         like_band = cases.dimension == 1 or cases.labels.keys() & context_names(self.context, cases)
-        is_long = len(cases) >= 20 * cases_needed(self.alpha)
-        return (Band() if like_band and is_long else self).tuning_size(len(cases))
+        is_long = len(cases) >= LONG_RECORD * cases_needed(self.alpha)
+        return (Band(alpha=self.alpha) if like_band and is_long else self).tuning_size(len(cases))
 
     def candidates(self, tuning: Cases) -> list[Any]:
         if self.max_components is not None:

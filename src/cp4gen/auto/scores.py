@@ -10,7 +10,7 @@ from cp4gen.bands.fit import BandFit
 from cp4gen.bands.scores import bounds_at
 from cp4gen.conformal.limits import Limits
 from cp4gen.conformal.reuse import case_draws
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import Cases, Tile
 from cp4gen.geometry.regions import Regions
 from cp4gen.mixtures.mixture import Mixture
 
@@ -42,11 +42,12 @@ class NestedIntervals(NamedTuple):
 
     def sets(self, thresholds: np.ndarray) -> Regions:
         cases, finite = self.cases, np.isfinite(thresholds)
+        reach = np.where(finite, thresholds, 0)[:, None]
 
-        def ends(curves: Curves, rows: slice) -> np.ndarray:
-            return np.hstack(bounds_at(curves, np.where(finite, thresholds, 0)[rows, None], "both"))
+        def ends(curves: Curves, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+            return bounds_at(curves, reach[tile.rows], "both")
 
-        lower, upper = self.fit.each_block(cases, ends).T
+        lower, upper = self.fit.each_value(cases, ends, 2)[:, :, 0]
         middle = (lower + upper) / 2
         # As the score will compute it, so that both ends are inside whatever the rounding.
         half = np.maximum(middle - lower, upper - middle)

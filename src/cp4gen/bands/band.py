@@ -10,20 +10,26 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cp4gen.bands.curves import Curves, within
-from cp4gen.bands.fields.route import calibrate_fields, has_fields, is_field, issue_fields, only
-from cp4gen.bands.fit import BandFit
-from cp4gen.bands.levels import chances_above, to_positions
-from cp4gen.bands.scores import SIDES, bounds_at, case_scores, value_scores
-from cp4gen.bands.sets import Bands
+from cp4gen.bands.curves import Curves
+from cp4gen.bands.family import NestedBands
+from cp4gen.bands.fit import BandFit, FieldFit
+from cp4gen.bands.issued import Issued
+from cp4gen.bands.levels import LevelTables
+from cp4gen.bands.scores import SIDES
 from cp4gen.bands.tuning import describe, tune
-from cp4gen.conformal.context import without_context
+from cp4gen.conformal.calibration import Calibration
+from cp4gen.conformal.context import SEASON
+from cp4gen.conformal.holdout import holdout_size
 from cp4gen.conformal.predictor import Predictor
+from cp4gen.conformal.rank import cases_needed
 from cp4gen.conformal.reuse import case_draws
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import Cases, Tile
 from cp4gen.core.checks import as_floats
+from cp4gen.core.fields import FAN_IN, FieldCases
 
 _MOST_TUNING_CASES = 20_000
+# In multiples of the fewest cases. On a long record the rank rule wastes too little to matter.
+_SHORT_RECORD, LONG_RECORD = 4, 20
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,6 +42,9 @@ class Band(Predictor):
 
     A value's score is how far from the median it lies, as the logit of its level t. The other
     cases calibrate that by the rank rule. Members may be one, be missing, or be quantiles.
+
+    It predicts `Bands`. For whole fields, `predict`, `quantiles` and `exceedance` return xarray
+    datasets on the forecasts' grid.
 
     Parameters
     ----------
@@ -72,27 +81,14 @@ class Band(Predictor):
 
     tunes: ClassVar[bool] = True
     takes_quantiles: ClassVar[bool] = True
+    mixes_units: ClassVar[bool] = True
     cover: str | float = "all"
     side: str = "both"
     limits: Any = "auto"
     context: str | Sequence[str] | None = "auto"
     seed: int = 0
 
-    def calibrate(self, ensembles: Any, observations: Any = None, **layout: Any) -> Band:
-        """Do as every predictor does; or, with xarray's grids, take each start as one field."""
-        if not is_field(ensembles, layout):
-            return super().calibrate(ensembles, observations, **layout)
-        self._check_settings()
-        self.calibration_ = calibrate_fields(self, ensembles, observations, layout)
-        return self
-
-    def predict(self, ensembles: Any, *, alpha: Any = None, **layout: Any) -> Any:
-        """Return `Bands` or, after fields, an xarray dataset with lower, median and upper."""
-        if has_fields(self):
-            return issue_fields(self, ensembles, layout, alpha)
-        return super().predict(ensembles, alpha=alpha, **layout)
-
-    def quantiles(self, ensembles: Any, levels: ArrayLike, **layout: Any) -> np.ndarray:
+    def quantiles(self, ensembles: Any, levels: ArrayLike, **layout: Any) -> Any:
         """Return quantiles that never cross, each calibrated on its own.
 
         n calibration cases vouch for the levels from 1 / (n + 1) to n / (n + 1). Others come from
@@ -107,41 +103,32 @@ class Band(Predictor):
         -------
         array (cases, levels, d)
         """
-        asked = np.atleast_1d(as_floats(levels, "`levels`"))
-        if asked.ndim != 1 or not asked.size or not ((asked > 0) & (asked < 1)).all():
-            raise ValueError(f"levels must be numbers strictly between 0 and 1, not {levels!r}")
-        if has_fields(self):
-            return only(issue_fields(self, ensembles, layout, levels=asked), "quantiles")
-        cases = self._new_cases(ensembles, None, layout)
-        rising, places = np.unique(asked, return_inverse=True)
-        shape = (len(cases), len(rising), cases.dimension)
-        found = self._at_levels(cases, np.broadcast_to(rising[:, None], shape))
-        return np.maximum.accumulate(found, axis=1)[:, places]
+        issued = self.issue(self.new_cases(ensembles, **layout), None, levels)
+        if isinstance(issued.cases, FieldCases):
+            return issued.sets()
+        return issued.quantiles[np.searchsorted(issued.levels, np.ravel(levels))].swapaxes(0, 1)
 
-    def exceedance(self, ensembles: Any, above: ArrayLike, **layout: Any) -> np.ndarray:
+    def exceedance(self, ensembles: Any, above: ArrayLike, **layout: Any) -> Any:
         """Return the chance of a value strictly above a threshold, as `quantiles` have it.
 
         Parameters
         ----------
         ensembles : array (cases, members, d), or labelled data, or Cases
-        above : a number, one for each coordinate, or an array (cases, d)
+        above : a number, one for each coordinate, or an array (cases, d); for fields, numbers
 
         Returns
         -------
         array (cases, d)
         """
-        if has_fields(self):
-            return only(issue_fields(self, ensembles, layout, above=above), "exceedance")
-        cases, values = self._new_cases(ensembles, None, layout), as_floats(above, "`above`")
+        cases, values = self.new_cases(ensembles, **layout), as_floats(above, "`above`")
+        if isinstance(cases, FieldCases):
+            return self.issue(cases, None, above=values).sets()
         shape = (len(cases), cases.dimension)
         if values.shape not in ((), shape[1:], shape) or np.isnan(values).any():
             raise ValueError(
                 f"`above` must be a number, or numbers of shape {shape[1:]} or {shape}, with no NaN"
             )
-        scale, offset = cases.to_source or (1, 0)
-        values, fit = np.broadcast_to((values - offset) / scale, shape), self.calibration_.fit
-        positions = fit.each_block(cases, lambda curves, rows: curves.last(values[rows]))
-        return chances_above(self.calibration_, cases, positions)
+        return self.family(self.calibration_.fit, cases).issued(None, above=[values]).chances[0]
 
     def scenarios(self, ensembles: Any, **layout: Any) -> np.ndarray:
         """Return calibrated members that keep the raw members' rank order in every coordinate.
@@ -157,14 +144,40 @@ class Band(Predictor):
         -------
         array (cases, members, d)
         """
-        cases = self._new_cases(ensembles, None, layout)
+        cases = self.new_cases(ensembles, **layout)
+        if isinstance(cases, FieldCases):
+            raise ValueError("scenarios are not made of whole fields; name less with `joint`")
         if cases.levels is not None and cases.dimension > 1:
             raise ValueError("scenarios need members: quantiles do not say how values go together")
         members, present = cases.ensembles, ~np.isnan(cases.ensembles)
         ties = np.random.default_rng(self.seed).random(members.shape)
         ranks = np.lexsort((ties, members), axis=1).argsort(axis=1)
         levels = np.where(present, (ranks + 1) / (present.sum(axis=1, keepdims=True) + 1), 0.5)
-        return np.where(present, self._at_levels(cases, levels), np.nan)
+        tables = LevelTables(self.calibration_, cases)
+
+        def work(curves: Curves, tile: Tile) -> np.ndarray:
+            return curves.at(
+                tables.positions(tile, levels[tile.rows, :, tile.columns].swapaxes(0, 1))
+            )
+
+        found = self.calibration_.fit.each_value(cases, work, cases.members).swapaxes(0, 1)
+        scale, offset = cases.to_source or (1, 0)
+        return np.where(present, offset + scale * found, np.nan)
+
+    def issue(
+        self, cases: Cases, thresholds: np.ndarray | None, levels: Any = None, above: Any = None
+    ) -> Issued:
+        """Return any of the bands, quantiles and chances of `new_cases`, in one pass."""
+        asked = () if levels is None else np.atleast_1d(as_floats(levels, "`levels`"))
+        if levels is not None and not (
+            np.ndim(asked) == 1 and len(asked) and all(0 < x < 1 for x in asked)
+        ):
+            raise ValueError(f"levels must be numbers strictly between 0 and 1, not {levels!r}")
+        marks = as_floats(() if above is None else above, "`above`")
+        if marks.ndim > 1 or np.isnan(marks).any():
+            raise ValueError("`above` must be one number or a list of them, with no NaN")
+        family = self.family(self.calibration_.fit, cases)
+        return family.issued(thresholds, np.unique(asked).tolist(), np.unique(marks).tolist())
 
     @property
     def learned_(self) -> dict[str, Any]:
@@ -175,12 +188,33 @@ class Band(Predictor):
     def takes_gaps(self) -> bool:
         return self.cover == "each"
 
+    @property
+    def takes_fields(self) -> bool:
+        """A field's points have their own bias and scale, and no other context but the season."""
+        return self.context is None or set(np.ravel(self.context).tolist()) <= {"auto", SEASON}
+
     def tuning_size(self, n: int) -> int:
-        return min(n // 2, _MOST_TUNING_CASES)
+        needed = cases_needed(self.alpha)
+        share = 0.4 if n < _SHORT_RECORD * needed else 0.5  # Gaps must still leave a threshold.
+        return holdout_size(n, self.alpha, share, _MOST_TUNING_CASES, 1, n < LONG_RECORD * needed)
+
+    def held_out_size(self, cases: Cases) -> int:
+        self._check_settings()
+        if not (size := self.tuning_size(len(cases))) and isinstance(cases, FieldCases):
+            raise ValueError(
+                f"a field at alpha = {self.alpha:g} needs at least {cases_needed(self.alpha) + 1} "
+                f'observed starts, and there are {len(cases)}; `joint="none"` makes its points the cases'
+            )
+        return size
 
     def candidates(self, tuning: Cases) -> list[BandFit]:
-        self._check_settings()
-        return [tune(tuning, self.limits, self.context)]
+        if not isinstance(tuning, FieldCases):
+            return [tune(tuning, self.limits, self.context)]
+        from cp4gen.bands.points import tune_fields
+
+        if not len(tuning):
+            raise ValueError("every start is needed to calibrate its group; give fewer `groups`")
+        return [tune_fields(tuning, self.limits, self.context, self.seed)]
 
     def _check_settings(self) -> None:
         is_share = isinstance(self.cover, numbers.Real) and not isinstance(self.cover, bool)
@@ -195,7 +229,8 @@ class Band(Predictor):
         return describe(fit, tuning)
 
     def family(self, fit: BandFit, cases: Cases) -> NestedBands:
-        return NestedBands(self, fit, cases)
+        calibration = getattr(self, "calibration_", None)
+        return NestedBands(fit, cases, self.cover, self.side, self.alpha, calibration)
 
     def scores(self, fit: BandFit, cases: Cases) -> np.ndarray:
         return self.family(fit, cases).scores(cases.observed)
@@ -203,62 +238,15 @@ class Band(Predictor):
     def least_scores(self, fit: BandFit, cases: Cases) -> np.ndarray:
         return self.family(fit, cases).scores(cases.observed, break_ties=False)
 
-    def with_fit(self, fit: BandFit, cases: Cases, held_out: np.ndarray) -> Band:
-        model, past = super().with_fit(fit, cases, held_out), cases[~held_out]
-        draws = case_draws(past)
+    def sets(self, cases: Cases, thresholds: dict[float, np.ndarray]) -> dict[float, Any]:
+        family = self.family(self.calibration_.fit, cases)
+        return {alpha: replace(family, alpha=alpha).sets(at) for alpha, at in thresholds.items()}
 
-        def positions(curves: Curves, rows: slice) -> np.ndarray:
-            values = past.observed[rows].clip(curves.lower, curves.upper)
-            return within(curves.first(values), curves.last(values), draws[rows])
-
-        each = [own.each_block(past, positions) for own in (fit, *without_context(fit))]
-        model.calibration_ = replace(model.calibration_, kept={"positions": np.stack(each)})
-        return model
-
-    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        if has_fields(self):
-            raise ValueError("on fields, Band has `predict`, `quantiles` and `exceedance` alone")
-        return super()._new_cases(ensembles, observations, layout)
-
-    def _at_levels(self, cases: Cases, levels: np.ndarray) -> np.ndarray:
-        positions = to_positions(self.calibration_, cases, levels).swapaxes(0, 1)
-        scale, offset = cases.to_source or (1, 0)
-        return offset + scale * self.calibration_.fit.each_block(
-            cases, lambda curves, rows: curves.at(positions[:, rows]).swapaxes(0, 1)
-        )
-
-
-@dataclass(frozen=True)
-class NestedBands:
-    """Some cases' bands at any threshold."""
-
-    model: Band
-    fit: BandFit
-    cases: Cases
-
-    def scores(self, observations: np.ndarray, break_ties: bool = True) -> np.ndarray:
-        draws = case_draws(self.cases) if break_ties else None
-
-        def score(curves: Curves, rows: slice) -> np.ndarray:
-            own = None if draws is None else draws[rows]
-            values = value_scores(curves, observations[rows].astype(float), self.model.side, own)
-            return case_scores(values, self.model.cover)
-
-        return self.fit.each_block(self.cases, score)
-
-    def sets(self, thresholds: np.ndarray) -> Bands:
-        cases, cover, side = self.cases, self.model.cover, self.model.side
-        reach = thresholds if thresholds.ndim == 2 else thresholds[:, None]
-        halves = np.full((len(cases), cases.dimension), 0.5)
-        middles = to_positions(self.model.calibration_, cases, halves)
-
-        def band(curves: Curves, rows: slice) -> np.ndarray:
-            lower, upper = bounds_at(curves, reach[rows], side)
-            median = curves.at(middles[rows])
-            # A one-sided bound at a large alpha lies beyond the median, and rightly so.
-            return np.stack(
-                [lower, median.clip(lower, upper) if side == "both" else median, upper], 1
-            )
-
-        lower, median, upper = self.fit.each_block(cases, band).swapaxes(0, 1)
-        return Bands(lower, median, upper, cover, side, cases.labels, cases.coordinates)
+    def calibration_of(
+        self, fit: BandFit, cases: Cases, rows: np.ndarray, **facts: Any
+    ) -> Calibration:
+        # A point of a map that is never observed is masked. A station may yet report.
+        if isinstance(fit, FieldFit) and "place" not in facts["expected"].grid.place_names:
+            unseen = np.isnan(cases.observed).all(axis=0, split_every=FAN_IN).compute()
+            fit = replace(fit, shift=np.where(unseen, np.float32("nan"), fit.shift))
+        return self.family(fit, cases[rows]).calibrated(case_draws(cases)[rows], **facts)

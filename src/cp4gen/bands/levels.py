@@ -6,43 +6,61 @@ import numpy as np
 
 from cp4gen.conformal.calibration import Calibration
 from cp4gen.conformal.groups import by_group
-from cp4gen.core.cases import Cases
+from cp4gen.conformal.tallies import position_table
+from cp4gen.core.cases import Cases, Tile
 
 
-def to_positions(calibration: Calibration, cases: Cases, levels: np.ndarray) -> np.ndarray:
-    """Return the positions whose quantiles have these levels, (cases, p, d).
+class LevelTables:
+    """For each coordinate and kind of case, logits of levels and the positions found at them.
 
     Level k / (n + 1) is the k-th least of the n calibration cases' positions, as in the rank rule.
-    Beyond them, positions move on as the model says.
+    Beyond them, positions move on as the model says. Cases of one kind share a group, and the
+    labels of the context that they lack.
     """
-    positions = np.log(levels) - np.log1p(-levels)
-    for at, ranks, seen in _columns(calibration, cases):
-        positions[at] = carried(positions[at], ranks, seen)
-    return positions
+
+    def __init__(self, calibration: Calibration, cases: Cases) -> None:
+        past = dict(by_group(calibration.groups, len(calibration.scores)))
+        unknown, positions = calibration.unknown(cases), calibration.kept["positions"]
+        self.kinds = np.zeros(len(cases), int)
+        self.tables: list[list[tuple[np.ndarray, np.ndarray]]] = []
+        for group, rows in by_group(calibration.groups_of(cases), len(cases)):
+            for hidden, own in by_group(unknown[rows], len(rows)):
+                self.kinds[rows[own]] = len(self.tables)
+                if group not in past:
+                    self.tables.append([_ranked(np.zeros(0))] * cases.dimension)
+                elif calibration.expected.grid:  # Fields keep a tally for each group and layer.
+                    self.tables.append([*map(position_table, positions[list(past).index(group)])])
+                else:
+                    self.tables.append([*map(_ranked, positions[hidden][past[group]].T)])
+
+    def positions(self, tile: Tile, levels: np.ndarray) -> np.ndarray:
+        """Return the positions (p, r, c) of levels that are (p, 1, 1) or (p, r, c)."""
+        logits = np.log(levels) - np.log1p(-levels)
+        found = np.empty((len(logits), *tile.observations.shape))
+        for at, (ranks, seen) in self._parts(tile):
+            found[at] = _carried(logits[at] if logits[0].size > 1 else logits[:, 0], ranks, seen)
+        return found
+
+    def chances_above(self, tile: Tile, positions: np.ndarray) -> np.ndarray:
+        """Undo `positions`, and return one minus the levels."""
+        logits = np.empty(positions.shape)
+        for at, (ranks, seen) in self._parts(tile):
+            logits[at] = _carried(positions[at], seen, ranks)
+        return np.exp(-np.logaddexp(0, logits))
+
+    def _parts(self, tile: Tile) -> Iterator[tuple[tuple, tuple[np.ndarray, np.ndarray]]]:
+        kinds = self.kinds[tile.rows]
+        each = by_group(kinds, len(kinds)) if np.ptp(kinds) else [(kinds[0], slice(None))]
+        for kind, rows in each:
+            for column, table in enumerate(self.tables[kind][tile.columns]):
+                yield (slice(None), rows, column), table
 
 
-def chances_above(calibration: Calibration, cases: Cases, positions: np.ndarray) -> np.ndarray:
-    """Undo `to_positions`, and return one minus the levels."""
-    logits = positions.copy()
-    for at, ranks, seen in _columns(calibration, cases):
-        logits[at] = carried(positions[at], seen, ranks)
-    return np.exp(-np.logaddexp(0, logits))
+def _ranked(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    seen = np.sort(positions[~np.isnan(positions)])
+    ranks = np.arange(1, len(seen) + 1)
+    return (np.log(ranks / ranks[::-1]), seen) if len(seen) else (np.zeros(1), np.zeros(1))
 
 
-def carried(values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _carried(values: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.interp(values, start, end) + (values - values.clip(start[0], start[-1]))
-
-
-def _columns(
-    calibration: Calibration, cases: Cases
-) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
-    """Yield the values that share calibration cases, those cases' logits, and their positions."""
-    past = dict(by_group(calibration.groups, len(calibration.scores)))
-    unknown = calibration.unknown(cases)
-    for group, rows in by_group(calibration.groups_of(cases), len(cases)):
-        for hidden, own in by_group(unknown[rows], len(rows)) if group in past else ():
-            table = np.sort(calibration.kept["positions"][hidden][past[group]], axis=0)
-            for column, seen in enumerate(table.T):
-                if count := int((~np.isnan(seen)).sum()):
-                    ranks = np.arange(1, count + 1)
-                    yield (rows[own], ..., column), np.log(ranks / ranks[::-1]), seen[:count]

@@ -37,7 +37,7 @@ RAW = np.array([0, 0, 0, 0, 0, 1, -1.2, 0, 0, 1, 1, 0, 0])[:, None]
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Range:
     """Where the tuning cases lay: a small error `unit` (d,), and (2, d) of middle and spread."""
 
     unit: np.ndarray
@@ -63,7 +63,7 @@ def middle_and_spread(raw: np.ndarray) -> np.ndarray:
     return np.stack([middle, np.einsum("k,k...", _SHARES, np.abs(raw - middle))])
 
 
-def features(raw: np.ndarray, frame: Frame, effects: np.ndarray) -> Features:
+def features(raw: np.ndarray, frame: Range, effects: np.ndarray) -> Features:
     """Describe values by their raw quantiles (levels, cases, d) and context (cases, 2, d).
 
     The features stop at the edge of the range that was learned on. `beyond` is the log of the

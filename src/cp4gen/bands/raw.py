@@ -44,5 +44,6 @@ def raw_bias(cases: Cases) -> np.ndarray:
     """Return the mean of the raw median less the observation, (d,); NaN if none is observed."""
     half, observed = np.array([0.5]), cases.observed
     medians = [raw_quantiles(cases.ensembles[at], half, cases.levels)[0] for at in cases.blocks()]
+    errors = np.concatenate(medians) - observed
     with np.errstate(invalid="ignore"):
-        return np.nansum(np.concatenate(medians) - observed, axis=0) / np.isfinite(observed).sum(0)
+        return np.nansum(errors, axis=0) / np.isfinite(errors).sum(axis=0)

@@ -1,11 +1,13 @@
 """From the positions of observed values to scores, and from thresholds to bounds."""
 
-import math
-from fractions import Fraction
+from collections.abc import Callable
 
 import numpy as np
 
 from cp4gen.bands.curves import Curves, within
+from cp4gen.conformal.tallies import weight_needed
+from cp4gen.core.cases import Cases, Tile
+from cp4gen.core.fields import FieldCases
 
 SIDES = ("both", "upper", "lower")
 
@@ -35,18 +37,15 @@ def bounds_at(curves: Curves, thresholds: np.ndarray, side: str) -> tuple[np.nda
     return np.where(is_open, -np.inf, lower), np.where(is_open, np.inf, upper)
 
 
-def values_needed(cover: str | float, d: int) -> int:
-    """Return how many of d values must be inside for a case to count as covered.
-
-    >>> values_needed("all", 100), values_needed(0.07, 100), values_needed(0.5, 3)
-    (100, 7, 2)
-    """
-    return d if isinstance(cover, str) else math.ceil(Fraction(str(cover)) * d)
+def value_draws(cases: Cases, draws: np.ndarray, apart: bool) -> Callable[[Tile], np.ndarray]:
+    """Return what gives a tile the draws (cases, 1) of its cases; `apart`, each point its own."""
+    if not (apart and isinstance(cases, FieldCases)):
+        return lambda tile: draws[tile.rows]
+    offsets = cases.grid.ranks[:, None] * (5**0.5 - 1) / 2 % 1
+    return lambda tile: (draws[tile.rows] + offsets[tile.points]) % 1
 
 
 def case_scores(scores: np.ndarray, cover: str | float) -> np.ndarray:
-    """Return the scores that are calibrated: (cases, d) for "each", and otherwise (cases,)."""
-    if cover == "each":
-        return scores
-    place = values_needed(cover, scores.shape[1]) - 1
-    return np.partition(scores, place, axis=1)[:, place]
+    """Return the least threshold that covers each case, of its values that are not missing."""
+    needed = weight_needed((~np.isnan(scores)).sum(axis=1), cover)
+    return np.take_along_axis(np.sort(scores, axis=1), needed[:, None] - 1, axis=1)[:, 0]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cp4gen.bands.scores import values_needed
+from cp4gen.conformal.tallies import weight_needed
 from cp4gen.core.cases import coordinate_names
 from cp4gen.core.checks import as_floats
 from cp4gen.core.sets import Sets, VolumeEstimate, read_only
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Bands(Sets):
     """What `Band.predict` returns: an interval and a median for each value of each case.
 
-    A band's volume is that of its box, the product of its widths.
+    A band's volume is that of its box, the product of its widths. A value with no forecast is NaN.
 
     Parameters
     ----------
@@ -84,6 +84,10 @@ class Bands(Sets):
 
     def inside(self, points: ArrayLike) -> np.ndarray:
         """Whether each value is within its bounds, in the shape of `points`; NaN is not."""
+        return self._judged(points)[0]
+
+    def _judged(self, points: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Which values are inside, and which have both a number and a band."""
         values = as_points(points, self._labels, self._coordinates)
         n, d = self._shape
         if values.ndim == 1 and (d == 1 or n == 1):
@@ -95,19 +99,21 @@ class Bands(Sets):
                 f"points must have shape ({n}, {d}) or ({n}, p, {d}), not {np.shape(points)}"
             )
         lower, _, upper = self._values if values.ndim == 2 else self._values[:, :, None]
-        return (lower <= values) & (values <= upper)
+        return (lower <= values) & (values <= upper), ~np.isnan(values) & ~np.isnan(lower)
 
     def contains(self, points: ArrayLike) -> np.ndarray:
-        """Whether all values of a point are inside or, if `cover` is a share, that many."""
-        return self.inside(points).sum(axis=-1) >= values_needed(self._cover, self.dimension)
+        """Whether all of a point's values are inside, or the share `cover`, missing ones aside."""
+        inside, known = (each.sum(axis=-1) for each in self._judged(points))
+        return inside >= np.maximum(weight_needed(known, self._cover), 1)
 
     def hits(self, observations: np.ndarray) -> np.ndarray:
         if self._cover != "each":
             return self.contains(observations)
-        return np.where(np.isnan(observations), np.nan, self.inside(observations))
+        inside, known = self._judged(observations)
+        return np.where(known, inside, np.nan)
 
     def volume_estimate(self, **options: Any) -> VolumeEstimate:
-        widths = self.widths()
+        widths = np.nan_to_num(self.widths(), nan=1, posinf=np.inf)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             logs = np.where(np.isinf(widths).any(axis=1), np.inf, np.log(widths).sum(axis=1))
             product = widths.prod(axis=1)

@@ -1,25 +1,26 @@
 """Learning a `BandFit` from the tuning cases: the model, then the context, then the model again."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cp4gen.bands import model
 from cp4gen.bands.curves import Curves
-from cp4gen.bands.fit import BandFit
+from cp4gen.bands.fit import BandFit, FieldFit
 from cp4gen.bands.loss import Examples, improved
 from cp4gen.bands.raw import raw_bias, raw_quantiles
-from cp4gen.conformal.context import Context, context_names, learn_context, no_context
+from cp4gen.conformal.context import SEASON, Context, context_names, learn_context, no_context
 from cp4gen.conformal.limits import always, limits_from
 from cp4gen.conformal.timeline import clock, effective_size
-from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.cases import Cases, Tile, coordinate_names
 from cp4gen.core.text import listed
 
 # The model's few parameters need no more; the context uses every case.
 _MOST_CASES, _MOST_VALUES, _FEWEST_CASES = 1500, 2**16, 200
 # In sizes of error: one outlier does not become a station's bias.
-_LARGEST_ERROR = 3.0
+LARGEST_ERROR = 3.0
 
 
 def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
@@ -28,7 +29,7 @@ def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
     open_range = np.full((2, d), np.inf)
     fit = BandFit(
         parameters=np.tile(model.RAW, d),
-        frame=model.Frame(np.ones(d), -open_range, np.zeros((2, d)), open_range),
+        frame=model.Range(np.ones(d), -open_range, np.zeros((2, d)), open_range),
         context=no_context(2, d),
         limits=limits_from(limits, tuning),
         whole=always(observed == observed.round(), observed) & (np.abs(observed) > 0).any(axis=0),
@@ -40,6 +41,9 @@ def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
     rows = np.sort(np.random.default_rng(0).permutation(n)[:count])
     some, truth = tuning[rows], observed[rows]
     raw = raw_quantiles(some.ensembles, model.LEVELS, some.levels)
+    if (lacking := np.isnan(raw[0])).any():  # The usual forecast stands in, with no weight.
+        usual = np.nan_to_num(raw_quantiles(raw, np.array([0.5]))[0, :, None])
+        raw, truth = np.where(lacking, usual, raw), np.where(lacking, np.nan, truth)
     lower, upper = fit.limits.of(some.ensembles)
     frame = frame_of(raw, np.where((lower < truth) & (truth < upper), truth, np.nan))
 
@@ -50,7 +54,8 @@ def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
     parameters = improved(fit.parameters, examples, _worth(errors / typical, some))
     fit = replace(fit, parameters=parameters, frame=frame)
 
-    errors, sizes = _errors_and_sizes(fit, tuning)
+    errors, sizes = fit.each_value(tuning, partial(errors_and_sizes, fit), 2)
+    sizes = np.where(np.isnan(sizes), frame.unit, sizes)
     learned, effects = shift_and_scale(context, tuning, errors, sizes)
     errors = errors - effects[:, 0] / sizes
     examples = Examples(model.features(raw, frame, effects[rows]), truth, lower, upper, sizes[rows])
@@ -58,7 +63,7 @@ def tune(tuning: Cases, limits: Any, context: Any) -> BandFit:
     return replace(fit, parameters=parameters, context=learned)
 
 
-def frame_of(raw: np.ndarray, observed: np.ndarray) -> model.Frame:
+def frame_of(raw: np.ndarray, observed: np.ndarray) -> model.Range:
     """Find the range of the forecasts, and a small but usual error."""
     summary = model.middle_and_spread(raw)
     errors = observed - summary[0]
@@ -72,7 +77,7 @@ def frame_of(raw: np.ndarray, observed: np.ndarray) -> model.Frame:
     weights = ((summary[1].min(axis=0) + unit) / (summary[1] + unit)) ** 2
     low, high = summary.min(axis=1), summary.max(axis=1)
     typical = ((weights * summary).sum(axis=1) / weights.sum(axis=0)).clip(low, high)
-    return model.Frame(unit, low, typical, high)
+    return model.Range(unit, low, typical, high)
 
 
 def _quantiles(values: np.ndarray, level: float) -> np.ndarray:
@@ -80,16 +85,11 @@ def _quantiles(values: np.ndarray, level: float) -> np.ndarray:
     return raw_quantiles(values[None], np.array([level]))[0, 0]
 
 
-def _errors_and_sizes(fit: BandFit, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
-    """The errors of the model's medians, in the sizes that it expects of them, and those sizes."""
-
-    def measure(curves: Curves, rows: slice) -> np.ndarray:
-        sizes = (curves.knots[-4] - curves.knots[3]) / 3 + fit.frame.unit / 2
-        median = curves.knots[model.MEDIAN].clip(curves.lower, curves.upper)
-        return np.stack([(cases.observed[rows] - median) / sizes, sizes], axis=1)
-
-    errors, sizes = fit.each_block(cases, measure).swapaxes(0, 1)
-    return errors, sizes
+def errors_and_sizes(fit: BandFit, curves: Curves, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """Return the errors of the model's medians, in the sizes that it expects of them, and those."""
+    sizes = (curves.knots[-4] - curves.knots[3]) / 3 + fit.frame.unit[tile.columns] / 2
+    median = curves.knots[model.MEDIAN].clip(curves.lower, curves.upper)
+    return (tile.observations - median) / sizes, sizes
 
 
 def shift_and_scale(
@@ -98,18 +98,18 @@ def shift_and_scale(
     """Learn two effects: on the error, and on the size of what is then left of it."""
     present = ~np.isnan(errors)
     weights = np.stack([present * (sizes.min(axis=0) / sizes) ** 2, present], axis=1)
-    errors = np.nan_to_num(errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR))
+    errors = np.nan_to_num(errors.clip(-LARGEST_ERROR, LARGEST_ERROR))
     shifts = errors * sizes
     _, explained = learn_context(setting, tuning, shifts[:, None], weights[:, :1])
     left = present * np.abs(errors - explained[:, 0] / sizes)
     usual = left.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
-    excess = np.minimum(left / np.maximum(usual, 0.01) - 1, _LARGEST_ERROR)
+    excess = np.minimum(left / np.maximum(usual, 0.01) - 1, LARGEST_ERROR)
     return learn_context(setting, tuning, np.stack([shifts, excess], axis=1), weights)
 
 
 def _worth(errors: np.ndarray, cases: Cases) -> tuple[float, float]:
     """How many independent cases tell of the errors' mean, and of their size."""
-    errors, starts = errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR), clock(cases)
+    errors, starts = errors.clip(-LARGEST_ERROR, LARGEST_ERROR), clock(cases)
     return effective_size(errors, starts), effective_size(np.abs(errors), starts)
 
 
@@ -117,6 +117,13 @@ def describe(fit: BandFit, tuning: Cases) -> dict[str, Any]:
     """Return what was learned, with a `summary` in words. `bias` is the mean raw error."""
     names = np.array(coordinate_names(tuning))
     facts: dict[str, Any] = {"tuning_cases": len(tuning), "context": list(fit.context.names)}
+    if isinstance(fit, FieldFit):
+        (layers, points), season = fit.shift.shape, [SEASON] * bool(fit.waves.size)
+        summary = (
+            f"A case is a field of {layers:,} x {points:,} values, each with its own bias and scale"
+        )
+        summary += ", which follow the season." if season else "."
+        return facts | {"layers": layers, "points": points, "context": season, "summary": summary}
     if not len(tuning):
         return facts | {"summary": "There were too few cases to tune on, so nothing was learned."}
     facts["bias"] = raw_bias(tuning).tolist()

@@ -2,13 +2,12 @@
 
 import argparse
 
-from cp4gen.commands.calibrate import add_predictor_arguments, keep_reading
+from cp4gen.assessment.evaluation import assess_past
+from cp4gen.commands.calibrate import add_predictor_arguments
 from cp4gen.commands.console import show_progress
 from cp4gen.commands.evaluate import add_outcome_arguments, check_report_path, show_outcome
-from cp4gen.commands.fields import are_fields
 from cp4gen.commands.methods import predictor_from
 from cp4gen.commands.reading import add_file_arguments, read_cases
-from cp4gen.metrics import NO_BACKTEST, assess_past
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_report_path(args.report)
     model = predictor_from(args)
-    if are_fields(args, model):
-        raise ValueError(NO_BACKTEST)
-    cases, reading = read_cases(args, args.report, args.output, partial=model.takes_gaps)
-    with show_progress() as progress:
-        assessment = assess_past(model, cases, args.start, args.delay, args.step, progress)
-    keep_reading(model, reading)
+    with read_cases(args, model) as cases, show_progress() as progress:
+        assessment = assess_past(
+            model, model.cases(cases), args.start, args.delay, args.step, progress
+        )
     show_outcome(args, model, assessment, ", backtest")

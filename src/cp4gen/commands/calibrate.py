@@ -1,14 +1,12 @@
 """Calibrate a method and save it."""
 
 import argparse
-from dataclasses import replace
-from typing import Any
 
-from cp4gen import Band, Predictor
+from cp4gen import Band
 from cp4gen.commands.console import note, print_json
-from cp4gen.commands.fields import add_scheduler_argument, are_fields, calibrate_on_fields
 from cp4gen.commands.methods import add_alpha_argument, add_method_arguments, predictor_from
 from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
+from cp4gen.commands.scheduler import add_scheduler_argument
 from cp4gen.commands.tables import add_table_arguments, calibrate_table
 from cp4gen.core.cases import coordinate_names
 
@@ -28,23 +26,12 @@ def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the tuning share and K-means")
 
 
-def keep_reading(model: Predictor, reading: dict[str, Any]) -> None:
-    """Have the predictor remember how its files were read, for later ones."""
-    expected = replace(model.calibration_.expected, reading=reading)
-    model.calibration_ = replace(model.calibration_, expected=expected)
-
-
 def run(args: argparse.Namespace) -> None:
     if args.target or args.split_by:
         return calibrate_table(args)
     model = predictor_from(args)
-    if are_fields(args, model):
-        cases, reading = calibrate_on_fields(args, model)
-    else:
-        cases, reading = read_cases(args, args.output, partial=model.takes_gaps)
-        model.calibrate(cases)
-    calibration = model.calibration_
-    keep_reading(model, reading)
+    with read_cases(args, model) as cases:
+        calibration = model.calibrate(cases).calibration_
     model.save(args.output)
     summary = {
         **{"method": model.name, "alpha": model.alpha, "k": model.k_},

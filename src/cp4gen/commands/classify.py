@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cp4gen import conformal_quantile
 from cp4gen.commands.console import one_of, print_json, print_table
 from cp4gen.commands.reading import add_force_argument
-from cp4gen.conformal.rank import check_alpha, conformal_quantile
+from cp4gen.conformal.rank import check_alpha
 from cp4gen.core.checks import check_whole
 from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.files.outputs import refuse_replacing
@@ -85,7 +86,9 @@ def classify_demo(
     )
     train, calibration, test = slice(0, 3000), slice(3000, 8000), slice(8000, None)
     forest = RandomForestClassifier(min_samples_leaf=2, random_state=seed).fit(X[train], y[train])
-    model = ConformalClassifier(forest, levels, conformity_score=score, by_class=by_class, seed=seed)
+    model = ConformalClassifier(
+        forest, levels, conformity_score=score, by_class=by_class, seed=seed
+    )
     sets_by_level = model.calibrate(X[calibration], y[calibration]).predict_set(X[test])
     probabilities = forest.predict_proba(X[test])
     return {

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cp4gen import METHODS
+from cp4gen.assessment.evaluation import compare
 from cp4gen.commands.console import one_of, print_json, print_table, show_progress
 from cp4gen.commands.evaluate import add_delay_argument
 from cp4gen.commands.lines import measures_line
@@ -10,7 +10,7 @@ from cp4gen.commands.methods import add_alpha_argument, build_predictor, methods
 from cp4gen.commands.reading import add_file_arguments, read_cases
 from cp4gen.conformal.splits import split_cases
 from cp4gen.core.summaries import Comparison
-from cp4gen.metrics import compare
+from cp4gen.registry.loading import METHODS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    cases, _ = read_cases(args)
-    splits, how = split_cases(cases, args.split_by, args.splits, args.seed, args.delay)
+    with read_cases(args) as cases:
+        splits, how = split_cases(cases, args.split_by, args.splits, args.seed, args.delay)
     methods = args.methods or methods_for(cases)
     rows: list[Comparison] = []
     with show_progress() as progress:

@@ -4,14 +4,14 @@ import argparse
 from pathlib import Path
 
 from cp4gen import Predictor
-from cp4gen.bands.fields.route import has_fields
+from cp4gen.assessment.evaluation import Assessment, assess
 from cp4gen.commands.console import note, print_json, print_table, with_flags
-from cp4gen.commands.fields import add_scheduler_argument, evaluate_fields
 from cp4gen.commands.lines import band_lines, measures_line
 from cp4gen.commands.methods import add_saved_predictor_arguments, saved_predictor
-from cp4gen.commands.reading import add_file_arguments, add_force_argument, files_text, read_cases
+from cp4gen.commands.reading import add_file_arguments, add_force_argument, files_text
+from cp4gen.commands.scheduler import add_scheduler_argument
+from cp4gen.commands.tables import read_new_cases
 from cp4gen.conformal.timeline import clock
-from cp4gen.metrics import Assessment, assess
 from cp4gen.reports.page import alerts, write_report
 
 
@@ -20,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_arguments(parser)
     parser.add_argument("--online", action="store_true", help="follow drift, in time order")
     add_outcome_arguments(parser, saved="with --online: save the predictor at its running level")
-    add_scheduler_argument(parser)
 
 
 def add_outcome_arguments(parser: argparse.ArgumentParser, saved: str) -> None:
@@ -30,6 +29,7 @@ def add_outcome_arguments(parser: argparse.ArgumentParser, saved: str) -> None:
     add("--report", metavar="HTML", help="write a page of charts")
     add("-o", "--output", help=saved)
     add_force_argument(parser, "predictor")
+    add_scheduler_argument(parser)
 
 
 def add_delay_argument(parser: argparse.ArgumentParser) -> None:
@@ -49,16 +49,8 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("-o saves the predictor that --online updates; the page is --report")
     check_report_path(args.report)
     model = saved_predictor(args)
-    if has_fields(model):
-        return evaluate_fields(args, model)
-    cases, _ = read_cases(
-        args,
-        args.report,
-        args.output,
-        expected=model.calibration_.expected,
-        partial=model.takes_gaps,
-    )
-    assessment = assess(model, cases, args.online, args.delay, args.step)
+    with read_new_cases(args, model) as cases:
+        assessment = assess(model, cases, args.online, args.delay, args.step)
     show_outcome(args, model, assessment, ", online" * args.online)
 
 
@@ -73,18 +65,16 @@ def show_outcome(
     is_timed = cases.known is not None or model.calibration_.tracking.delay is not None
     if summary.online and not is_timed and clock(cases) is not None:
         note("Each observation was taken to arrive before the next date; --delay says otherwise.")
-    title = (
-        f"{model.name}{' sets' * (not assessment.skill)} for {100 * (1 - model.alpha):g}% coverage"
-    )
+    title = f"{model.name}{' sets' * (not summary.cover)} for {100 * (1 - model.alpha):g}% coverage"
     title += f"{how}: {len(cases):,} cases of {files_text(args)}"
     warnings = list(map(with_flags, alerts(summary)))
     if args.report:
-        write_report(args.report, title, warnings, assessment, model.calibration_.learned)
+        write_report(args.report, title, warnings, assessment, model)
         note(f"saved {args.report}")
     if args.json:
         print_json(summary)
     else:
-        print_table(band_lines(summary) if assessment.skill else [measures_line(summary)], title)
+        print_table(band_lines(summary) if summary.cover else [measures_line(summary)], title)
         if groups := summary.by_group:
             print()
             print_table([{"group": g.group, "cases": g.cases} | measures_line(g) for g in groups])

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     options = reading_keywords(args)
     observations, request = options.pop("observations", None), Request.of(**options)
     try:
-        cases = read_request(args.files, observations, request, observe=None)
+        cases = read_request(args.files, observations, request, observe=None, stamps=True)
     except ValueError:
         if not args.json:
             _print_what_can_be_read(args.files, request)

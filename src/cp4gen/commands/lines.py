@@ -1,6 +1,6 @@
 """Measures as the cells of a table for people to read."""
 
-from cp4gen.core.summaries import Coverage, FieldSummary, Measures, Summary
+from cp4gen.core.summaries import Coverage, Measures, Summary
 from cp4gen.core.text import from_logarithm
 from cp4gen.files.tables import Cells
 
@@ -25,7 +25,7 @@ def measures_line(summary: Coverage, interval: str = "95% interval") -> Cells:
     return line
 
 
-def band_lines(summary: Summary | FieldSummary) -> list[Cells]:
+def band_lines(summary: Summary) -> list[Cells]:
     """Return the measures of bands, and under them those of the raw ensemble."""
     line, names = measures_line(summary), ("coverage", "95% interval", "worst fifth")
     ours = {name: line[name] for name in names if name in line} | {"width": summary.median_width}

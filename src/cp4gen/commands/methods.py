@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from cp4gen import METHODS, Density, Predictor, load
+from cp4gen import Density, Predictor
 from cp4gen.bands.scores import SIDES
 from cp4gen.commands.console import one_of
 from cp4gen.conformal.rank import check_alpha
@@ -14,6 +14,7 @@ from cp4gen.core.cases import Cases
 from cp4gen.experiments.own_code import import_own, own_class
 from cp4gen.experiments.settings import METHOD_OPTIONS, STUDY_METHODS
 from cp4gen.files.archive import archive_kind
+from cp4gen.registry.loading import METHODS, load
 
 # Density needs a generator, so only experiments on a table can run it.
 ALL_METHODS = {**METHODS, "Density": Density}

@@ -2,20 +2,22 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cp4gen.bands.fields.route import has_fields
+from cp4gen import Band
+from cp4gen.assessment.evaluation import are_infinite
+from cp4gen.bands.issued import Issued
 from cp4gen.commands.console import note, print_table
-from cp4gen.commands.fields import add_scheduler_argument, predict_fields
-from cp4gen.commands.issuing import add_issuing_arguments, is_issued, issue
+from cp4gen.commands.issuing import add_issuing_arguments, check_flags, issue, levels_from
 from cp4gen.commands.methods import add_saved_predictor_arguments, saved_predictor
-from cp4gen.commands.reading import add_file_arguments, add_force_argument, read_cases
-from cp4gen.commands.tables import predict_table
+from cp4gen.commands.reading import add_file_arguments, add_force_argument
+from cp4gen.commands.scheduler import add_scheduler_argument
+from cp4gen.commands.tables import read_new_cases
 from cp4gen.core.sets import Sets
 from cp4gen.core.text import counted
-from cp4gen.files.archive import archive_kind
 from cp4gen.reports.writers import table_rows, write_json, write_regions
 
 _MOST_ROWS_SHOWN = 20
@@ -33,22 +35,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if archive_kind(args.model) == "regressor":
-        return _show(args, *predict_table(args))
     model = saved_predictor(args)
-    if has_fields(model):
-        return predict_fields(args, model)
-    by_value = is_issued(args, model)
-    cases, _ = read_cases(args, args.output, expected=model.calibration_.expected)
-    regions = model.predict(cases, groups=cases.groups, member_axis=1 if args.member else None)
-    about: dict[str, Any] = {"method": model.name, "alpha": model.alpha}
-    if (levels := np.unique(model.levels(cases)).tolist()) != [model.alpha]:
-        about["running_levels"] = levels
-    if everything := int(regions.is_everything.sum()):
-        note(f"warning: {everything:,} of the sets are the whole space")
-    if by_value:
-        return issue(args, model, cases, regions, about)
-    _show(args, regions, about)
+    suffix = check_flags(args, model)
+    with read_new_cases(args, model) as cases:
+        thresholds = model.thresholds(cases, model.alpha)
+        name = getattr(model, "summary_", {}).get("method", model.name)
+        about: dict[str, Any] = {"method": name, "alpha": model.alpha}
+        if (levels := np.unique(model.levels(cases)).tolist()) != [model.alpha]:
+            about["running_levels"] = levels
+        if everything := int(are_infinite(thresholds).sum()):
+            note(f"warning: {everything:,} of the sets are the whole space")
+        if isinstance(model, Band):
+            levels = args.quantiles and levels_from(args.quantiles)
+            issued = model.issue(cases, thresholds, levels, args.above)
+            return issue(args, replace(issued, about=about | issued.about))
+    sets = model.sets(cases, {model.alpha: thresholds})[model.alpha]
+    if not getattr(sets, "bounds_are_exact", True):
+        note("The bounds are approximate: a set may reach a little beyond them.")
+    if suffix in (".json", ".csv"):
+        return _show(args, sets, about)
+    issue(
+        args, Issued(cases, dict(zip(("lower", "upper"), sets.bounds(), strict=True)), about), sets
+    )
 
 
 def _show(args: argparse.Namespace, regions: Sets, about: dict[str, Any]) -> None:

@@ -1,18 +1,24 @@
 """The flags that say how files of ensembles are read, and reading by them."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from cp4gen.commands.console import note, one_of
+from cp4gen.commands.scheduler import on_scheduler
+from cp4gen.conformal.predictor import Predictor
 from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.fields import FieldCases
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import counted, listed
 from cp4gen.files.atomic import refuse_overwriting
 from cp4gen.files.outputs import refuse_replacing
 from cp4gen.reading.expected import Expected
-from cp4gen.reading.formats.kinds import title
+from cp4gen.reading.formats.kinds import GRIDS, format_of, title
 from cp4gen.reading.reducing import REDUCTIONS
 
 _READING = (
@@ -51,64 +57,60 @@ def add_force_argument(parser: argparse.ArgumentParser, kind: str) -> None:
     parser.add_argument("--force", action="store_true", help="let an output replace any file")
 
 
-def read_cases(
-    args: argparse.Namespace,
-    *outputs: str | None,
-    expected: Expected | None = None,
-    partial: bool = False,
-) -> tuple[Cases, dict[str, Any]]:
-    """Return the cases, and the flags that a predictor should keep for later files."""
-    from cp4gen.reading.ensemble_files import read_ensembles
-    from cp4gen.reading.options import worth_keeping
+@contextmanager
+def read_cases(args: argparse.Namespace, model: Predictor | None = None) -> Iterator[Cases]:
+    """Yield the cases that the model makes of the files, while fields can be computed."""
+    from cp4gen.reading.ensemble_files import read_request
+    from cp4gen.reading.options import as_flags, inherited, worth_keeping
+    from cp4gen.reading.request import Request
 
-    if getattr(args, "scheduler", None):
-        raise ValueError("--scheduler is for Band on whole fields; these cases are held in memory")
-    observations, files = getattr(args, "observations", None), guard_outputs(args, outputs)
-    options = options_for(args, files, expected)
-    cases = read_ensembles(
-        files,
-        observations,
-        observed=getattr(args, "observed", None),
-        need_observations=hasattr(args, "observations"),
-        partial=partial,
-        **options,
-    )
+    files, options = guard_outputs(args), reading_keywords(args)
+    observations, observed = options.pop("observations", None), options.pop("observed", None)
+    expected = model.calibration_.expected if model and hasattr(model, "calibration_") else None
+    if expected and (kept := inherited(options, files[0], expected.reading)):
+        note(f"Reading as in calibration: {as_flags(kept)}")
+        options |= kept
+    takes = {"partial": model.takes_gaps, "fields": model.takes_fields} if model else {}
+    request = Request.of(**options, **takes, observed=observed, like=expected)
+    address = getattr(args, "scheduler", None)
+    may_be_lazy = request.fields and format_of(files[0]) in GRIDS and find_spec("dask")
+    with on_scheduler(address) if may_be_lazy else nullcontext():
+        cases = read_request(files, observations, request, hasattr(args, "observations"))
+        if address and not isinstance(cases, FieldCases):
+            raise ValueError(
+                "--scheduler is for Band on whole fields; these cases are held in memory"
+            )
+        _say_what_was_read(cases, expected)
+        kept = worth_keeping(options, files[0], cases)
+        yield replace(cases, schema=replace(cases.schema or Schema(), options=kept))
+
+
+def _say_what_was_read(cases: Cases, expected: Expected | None) -> None:
     names = coordinate_names(cases)
     shown = "; ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
+    if isinstance(cases, FieldCases):
+        shown += f", each a whole field of {counted(len(cases.grid.places), 'point')}"
     note(f"Read {counted(len(cases), 'case')} of {members_text(cases)}, on: {shown}")
     note(_what_was_taken(cases))
     if expected and any(expected.units) and set(Expected.of(cases).units) - {"", *expected.units}:
         note(f"The predictor was calibrated in {listed(sorted(set(expected.units) - {''}))}.")
     for remark in cases.notes:
         note(remark)
-    return cases, worth_keeping(options, files[0], cases)
 
 
-def guard_outputs(args: argparse.Namespace, outputs: Sequence[str | None]) -> list[Any]:
+def guard_outputs(args: argparse.Namespace) -> list[Any]:
     """Refuse outputs that would destroy something, and return the files of the forecasts."""
     from cp4gen.reading.sources import list_sources
 
-    files, truths = list_sources(args.files), list_sources(getattr(args, "observations", None))
-    refuse_overwriting(outputs, [*files, *truths, getattr(args, "model", None)])
-    if hasattr(args, "output_kind"):
+    given = vars(args)
+    files, truths = list_sources(args.files), list_sources(given.get("observations"))
+    refuse_overwriting(
+        [given.get("report"), given.get("output")], [*files, *truths, given.get("model")]
+    )
+    if "output_kind" in given:
         refuse_replacing(args.output, args.output_kind, args.force)
-        refuse_replacing(getattr(args, "report", None), "report", args.force)
+        refuse_replacing(given.get("report"), "report", args.force)
     return files
-
-
-def options_for(
-    args: argparse.Namespace, files: list[Any], expected: Expected | None
-) -> dict[str, Any]:
-    """Return the keywords that read the forecasts: as given, or else as in calibration."""
-    from cp4gen.reading.options import as_flags, inherited
-
-    options = reading_keywords(args)
-    options.pop("observations", None)
-    options.pop("observed", None)
-    if expected and (kept := inherited(options, files[0], expected.reading)):
-        note(f"Reading as in calibration: {as_flags(kept)}")
-        options |= kept
-    return options
 
 
 def members_text(cases: Cases) -> str:

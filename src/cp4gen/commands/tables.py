@@ -1,21 +1,18 @@
-"""`calibrate --target` and `predict` for a table of features."""
+"""The commands on a table of features, in place of ensembles."""
 
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cp4gen import load
+from cp4gen import Cases, Predictor
 from cp4gen.commands.console import note, print_json
-from cp4gen.commands.reading import reading_keywords
-from cp4gen.core.sets import Sets
+from cp4gen.commands.reading import guard_outputs, read_cases, reading_keywords
 from cp4gen.core.text import listed
 from cp4gen.experiments.settings import METHOD_OPTIONS
-from cp4gen.files.atomic import refuse_overwriting
-from cp4gen.files.outputs import refuse_replacing
-from cp4gen.reports.writers import check_regions_path
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +33,7 @@ def calibrate_table(args: argparse.Namespace) -> None:
         )
     model = GenerativeRegressor(alpha=args.alpha, seed=args.seed, split_by=args.split_by)
     with _table(args) as table:
-        summary = model.fit(table, args.target).summary_
+        summary = model.fit(table, args.target, groups=args.group).summary_
     model.save(args.output)
     if args.json:
         print_json({**summary, "alpha": model.alpha, "coordinates": model.columns_.targets})
@@ -51,24 +48,28 @@ def calibrate_table(args: argparse.Namespace) -> None:
     note(f"saved {args.output}")
 
 
-def predict_table(args: argparse.Namespace) -> tuple[Sets, dict[str, Any]]:
-    """Return the sets, named by the columns that predicted nothing, and what made them."""
-
-    if args.quantiles or args.above:
-        raise ValueError("--quantiles and --above need --method Band, and this is a regressor")
-    if args.output:
-        check_regions_path(args.output)
-    model = load(args.model)
-    alpha, columns = model.alpha if args.alpha is None else args.alpha, model.columns_
+@contextmanager
+def read_new_cases(args: argparse.Namespace, model: Predictor) -> Iterator[Cases]:
+    """Yield a saved predictor's `new_cases`, from files of ensembles or from a table."""
+    observe = hasattr(args, "observations")
+    if not (columns := getattr(model, "columns_", None)):
+        with read_cases(args, model) as cases:
+            yield model.new_cases(
+                cases, groups=cases.groups, member_axis=1 if args.member else None
+            )
+        return
     with _table(args) as table:
-        sets = model.predict(table, alpha=alpha)
-    used = {*columns.encoder.kinds, *columns.targets} - {columns.time}
-    names = [name for name in columns.given if name in table and name not in used]
-    labels = {"case": np.arange(len(table))}
-    labels |= {name: table[name].astype(object).fillna("").to_numpy(str) for name in names}
-    if not getattr(sets, "bounds_are_exact", True):
-        note("The bounds are approximate: a set may reach a little beyond them.")
-    return sets.take(slice(None), labels), {"method": model.summary_["method"], "alpha": alpha}
+        cases = model.new_cases(table, groups=args.group, observe=observe)
+    if not observe:  # The columns that predicted nothing name the rows.
+        used = {*columns.encoder.kinds, *columns.targets} - {columns.time}
+        names = [name for name in columns.given if name in table and name not in used]
+        labels = {name: table[name].astype(object).fillna("").to_numpy(str) for name in names}
+        cases = replace(cases, labels={"case": np.arange(len(table)), **labels, **_dates(cases)})
+    yield cases
+
+
+def _dates(cases: Cases) -> dict[str, np.ndarray]:
+    return {name: column for name, column in cases.labels.items() if column.dtype.kind == "M"}
 
 
 @contextmanager
@@ -76,12 +77,11 @@ def _table(args: argparse.Namespace) -> Iterator[Any]:
     """Yield the one table, and name its file in any error."""
     from cp4gen.reading.formats.tables import read_table
 
-    if flags := reading_keywords(args):
+    if flags := reading_keywords(args).keys() - {"group"}:
         raise ValueError(f"--{min(flags)} is for a file of ensembles, not a table of features")
     if len(args.files) != 1:
         raise ValueError(f"give one table of features, not {len(args.files)} files")
-    refuse_overwriting([args.output], [*args.files, getattr(args, "model", None)])
-    refuse_replacing(args.output, args.output_kind, args.force)
+    guard_outputs(args)
     table = read_table(args.files[0])
     try:
         yield table

@@ -1,21 +1,31 @@
 """`Calibration`: all that a predictor knows once it has been calibrated."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cp4gen.conformal.context import Context
 from cp4gen.conformal.groups import GroupedScores, by_group
+from cp4gen.conformal.timeline import clock
 from cp4gen.conformal.tracking import Tracking
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import Cases, Tile
 from cp4gen.files.predictors import Sections
 from cp4gen.reading.expected import Expected
 
 
 class NotCalibratedError(ValueError, AttributeError):
     """Both, as in scikit-learn, so that `hasattr` works on a predictor's fitted attributes."""
+
+
+class Series(NamedTuple):
+    """A `column` of the thresholds, whose running levels have the `names` group + `suffix`."""
+
+    column: Any
+    suffix: str
+    names: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,29 +69,61 @@ class Calibration:
         context = getattr(self.fit, "context", None)
         return context.unknown(cases) if isinstance(context, Context) else np.zeros(len(cases), int)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one case's thresholds."""
+        return self.scores.shape[1:]
+
+    def series(self, cases: Cases) -> list[Series]:
+        """Return the parts of the cases' thresholds that have running levels of their own."""
+        return [Series(..., "", self.groups_of(cases))]
+
+    def levels(self, cases: Cases, alpha: float) -> np.ndarray:
+        """Return the running level at each case's start: (cases,), or (cases, layers)."""
+        starts, n = clock(cases), len(cases)
+        each = [self.tracking.levels_at(alpha, x.names, starts, n) for x in self.series(cases)]
+        return np.stack(each, axis=1) if len(each) > 1 else each[0]
+
     def thresholds_of(
-        self, group: str, unknown: np.ndarray, alpha: float, level: float | None, span: float
+        self, series: Series, name: str, unknown: np.ndarray, alpha: float, level: float | None
     ) -> np.ndarray:
         """Return the thresholds of cases that share a group and a running level."""
-        thresholds = np.empty((len(unknown), *self.scores.shape[1:]))
-        thresholds[:] = usual = self.by_group.threshold(group, alpha, level, span)
+        thresholds, span = np.empty((len(unknown), *self.shape)), self.tracking.span
+        thresholds[:] = usual = self.by_group.threshold(name, alpha, level, span)
         for bits in set(unknown[unknown > 0].tolist()):
-            own = self._by_unknown[bits].threshold(group, alpha, level, span)
+            own = self._by_unknown[bits].threshold(name, alpha, level, span)
             thresholds[unknown == bits] = np.maximum(usual, own)
         return thresholds
 
     def thresholds(self, cases: Cases, alpha: float, levels: np.ndarray | None) -> np.ndarray:
         """Return each case's threshold, at alpha or at its own running level."""
-        thresholds, unknown = np.empty((len(cases), *self.scores.shape[1:])), self.unknown(cases)
-        groups = dict(by_group(self.groups_of(cases), len(cases)))
-        for name, rows in groups.items():
-            for level, own in by_group(None if levels is None else levels[rows], len(rows)):
-                at, running = rows[own], None if levels is None else level
-                thresholds[at] = self.thresholds_of(
-                    name, unknown[at], alpha, running, self.tracking.span
-                )
-        self.by_group.warn_if_too_few(list(groups), alpha)
+        thresholds, unknown = np.empty((len(cases), *self.shape)), self.unknown(cases)
+        for number, series in enumerate(self.series(cases)):
+            for name, rows in by_group(series.names, len(cases)):
+                running = None if levels is None else levels.reshape(len(cases), -1)[rows, number]
+                for level, own in by_group(running, len(rows)):
+                    at, level = rows[own], None if levels is None else level
+                    found = self.thresholds_of(series, name, unknown[at], alpha, level)
+                    thresholds[at, series.column] = found
+        self.warn_if_too_few(cases, alpha)
         return thresholds
+
+    def on_tiles(self, cases: Cases, thresholds: np.ndarray) -> Callable[[Tile], np.ndarray]:
+        """Return what gives the threshold of each value of a tile."""
+        if thresholds.ndim == 1:
+            return lambda tile: thresholds[tile.rows, None]
+        return lambda tile: thresholds[tile.rows, tile.columns]
+
+    def share_missed(
+        self, series: Series, name: str, cases: Cases, scores: np.ndarray, thresholds: np.ndarray
+    ) -> float | None:
+        """Return the share of some of the cases' scores that are too large; None if all lack."""
+        missed = (scores > thresholds)[~np.isnan(scores)]
+        return float(missed.mean()) if missed.size else None
+
+    def warn_if_too_few(self, cases: Cases, alpha: float) -> None:
+        groups = by_group(self.groups_of(cases), len(cases))
+        self.by_group.warn_if_too_few([name for name, _ in groups], alpha)
 
     def p_values(self, scores: np.ndarray, cases: Cases) -> np.ndarray:
         """Return the p-values of the cases' scores, which agree with their thresholds."""
@@ -120,13 +162,13 @@ class Calibration:
         return {
             "calibration": state,
             "kept": self.kept,
-            "expected": self.expected.stored(),
             "tracking": vars(self.tracking),
+            **self.expected.stored(),
         }
 
     @classmethod
     def from_sections(cls, fit: Any, sections: Sections) -> "Calibration":
-        expected = Expected.restored(sections["expected"])
+        expected = Expected.restored(sections)
         tracking = Tracking.restored(**sections["tracking"])
         kept = sections["kept"]
         return cls(fit, expected=expected, tracking=tracking, kept=kept, **sections["calibration"])

@@ -13,7 +13,8 @@ _ALWAYS_TRIED, _PATIENCE = 15, 3
 
 def log_mean(log_values: np.ndarray) -> float:
     """Return the log of the mean of exp(log_values), which may be beyond floating point."""
-    return float(np.logaddexp.reduce(log_values) - math.log(len(log_values)))
+    with np.errstate(invalid="ignore"):
+        return float(np.logaddexp.reduce(log_values) - math.log(len(log_values)))
 
 
 def choose(ks: Sequence[int], size: Callable[[int], float], *, exhaustive: bool = False) -> int:

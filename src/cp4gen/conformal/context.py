@@ -21,6 +21,8 @@ _PRIORS = (0.5, 2.0, 8.0, 32.0, 128.0)
 _LEAST_GAIN = 0.01
 _FOLDS = 4
 _WEEKS = 52
+_ANGLES = np.outer(np.arange(_WEEKS) * 2 * np.pi / _WEEKS, [1, 2])
+_WAVES = np.hstack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # A week counts as seen this close to a tuning case.
 _WEEKS_REACHED = 3
 
@@ -144,6 +146,20 @@ def learn_context(
     return context, explained
 
 
+def season_waves(setting: Any, tuning: Cases) -> np.ndarray:
+    """Return a constant and the two yearly waves, (weeks, 3), or no column if there is no season.
+
+    The columns are orthogonal over the tuning cases, and 0 in the weeks that those do not reach.
+    """
+    weeks = weeks_of(tuning.times()) if SEASON in context_names(setting, tuning) else None
+    is_optional = isinstance(setting, str) and setting == "auto"
+    if weeks is None or (is_optional and not _recurs(SEASON, tuning, weeks, weeks)):
+        return np.zeros((_WEEKS, 0))
+    waves = _WAVES[:, ::2] - _WAVES[weeks, ::2].mean(axis=0)
+    waves = waves @ np.linalg.eigh(waves[weeks].T @ waves[weeks])[1]
+    return np.column_stack([np.ones(_WEEKS), waves]) * _weeks_reached(weeks)[:, None]
+
+
 def _coded(cases: Cases, name: str) -> tuple[list[str], np.ndarray]:
     """A label's values as text, and each case's place among them: -1 if there is no such label."""
     if name in cases.labels:
@@ -151,12 +167,12 @@ def _coded(cases: Cases, name: str) -> tuple[list[str], np.ndarray]:
         # A station is the same one as 7 and as 7.0.
         is_float = values.dtype.kind == "f"
         return [text.removesuffix(".0" * is_float) for text in label_text(values)], codes
-    if name == SEASON and (weeks := _weeks(cases.times())) is not None:
+    if name == SEASON and (weeks := weeks_of(cases.times())) is not None:
         return [str(week) for week in range(_WEEKS)], weeks
     return [], np.full(len(cases), -1)
 
 
-def _weeks(times: np.ndarray) -> np.ndarray | None:
+def weeks_of(times: np.ndarray) -> np.ndarray | None:
     """The week of the year of dates, which are ISO 8601 text in a model's own calendar."""
     if times.dtype.kind not in "MU":
         return None
@@ -227,9 +243,7 @@ def _offsets(codes: np.ndarray, errors: np.ndarray, weights: np.ndarray, count: 
 
 def _harmonics(codes: np.ndarray, errors: np.ndarray, weights: np.ndarray, _: int) -> np.ndarray:
     """Ridge regression on a yearly and a half-yearly wave."""
-    angles = np.outer(np.arange(_WEEKS) * 2 * np.pi / _WEEKS, [1, 2])
-    waves = np.hstack([np.cos(angles), np.sin(angles)])
-    gram = np.einsum("wc,wi,wj->cij", _sums(codes, weights, _WEEKS), waves, waves)
-    moments = (_sums(codes, weights * errors, _WEEKS).T @ waves)[None, :, :, None]
+    gram = np.einsum("wc,wi,wj->cij", _sums(codes, weights, _WEEKS), _WAVES, _WAVES)
+    moments = (_sums(codes, weights * errors, _WEEKS).T @ _WAVES)[None, :, :, None]
     ridges = np.array(_PRIORS)[:, None, None, None] * np.eye(4)
-    return np.einsum("wi,pci->pwc", waves, np.linalg.solve(gram + ridges, moments)[..., 0])
+    return np.einsum("wi,pci->pwc", _WAVES, np.linalg.solve(gram + ridges, moments)[..., 0])

@@ -1,12 +1,11 @@
 """Calibration scores by group: each group has its own threshold, and so its own guarantee."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 
-from cp4gen.conformal.rank import cases_needed, running_threshold
+from cp4gen.conformal.rank import cases_needed, running_threshold, warn_of_too_few
 
 # The name of the single group that holds every case when none are given.
 ALL_CASES = ""
@@ -93,6 +92,4 @@ class GroupedScores:
             if len(named) > _MOST_GROUPS_NAMED:
                 named[_MOST_GROUPS_NAMED:] = [f"and {len(named) - _MOST_GROUPS_NAMED} more"]
             outcome = f"in a group, so the set is everything for {', '.join(named)}"
-        warnings.warn(
-            f"alpha = {alpha:g} needs at least {needed} calibration cases {outcome}", stacklevel=3
-        )
+        warn_of_too_few(alpha, outcome)

@@ -4,6 +4,8 @@ Undated cases are drawn at random. Dated ones go in blocks of whole dates, since
 tuned on a case's neighbours would fit it better than it fits new dates.
 """
 
+import math
+
 import numpy as np
 
 from cp4gen.conformal.groups import by_group
@@ -11,8 +13,6 @@ from cp4gen.conformal.rank import cases_needed
 from cp4gen.conformal.timeline import clock, spacing_of
 from cp4gen.core.cases import Cases
 
-_FEWEST_CASES = 20
-_MOST_CASES = 1000
 # A turn is a block that tunes and then one that calibrates. Long turns keep the two apart. Turns
 # of the golden section of a year let both see every season.
 _FEWEST_TURNS, _TURN_SECONDS, _FEWEST_DATES_A_TURN = 3, 0.382 * 365.25 * 86400, 20
@@ -20,10 +20,28 @@ _FEWEST_TURNS, _TURN_SECONDS, _FEWEST_DATES_A_TURN = 3, 0.382 * 365.25 * 86400, 
 _LEAST_SHARE, _MOST_SHARE = 1 / 4, 1 / 3
 
 
-def holdout_size(n: int, alpha: float) -> int:
-    """Return a quarter of n cases, up to 1,000, or 0 when that is too few to choose with."""
-    size = min(n // 4, _MOST_CASES)
-    return size if size >= _FEWEST_CASES and n - size >= cases_needed(alpha) else 0
+def holdout_size(
+    n: int,
+    alpha: float,
+    share: float = 0.25,
+    most: int = 1000,
+    fewest: int = 20,
+    rounded: bool = False,
+) -> int:
+    """Return a `share` of n cases, up to `most`; 0 if that leaves either side with too few.
+
+    If it is `rounded`, the number left is one at which the rank rule wastes no coverage, such as
+    19 or 49 for alpha = 0.1.
+
+    >>> holdout_size(100, 0.1), holdout_size(79, 0.1), holdout_size(100, 0.1, 0.5, rounded=True)
+    (25, 0, 51)
+    """
+    size, needed = int(n * share), cases_needed(alpha)
+    if rounded:
+        misses = round((n * (1 - share) + 1) * alpha)
+        size = max(n - max(math.ceil(round(misses / alpha, 9)) - 1, needed), fewest)
+    size = min(size, most)
+    return size if size >= fewest and n - size >= needed else 0
 
 
 def holdout_mask(cases: Cases, size: int, alpha: float, seed: int) -> np.ndarray:

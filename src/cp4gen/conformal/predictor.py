@@ -15,19 +15,22 @@ import numpy as np
 from cp4gen.conformal.calibration import Calibration, NotCalibratedError
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose, log_mean
 from cp4gen.conformal.context import without_context
-from cp4gen.conformal.groups import ALL_CASES, GroupedScores, by_group
+from cp4gen.conformal.groups import ALL_CASES, GroupedScores
 from cp4gen.conformal.holdout import holdout_mask, holdout_size, tuning_cases
+from cp4gen.conformal.online import followed
 from cp4gen.conformal.rank import check_alpha, conformal_rank
 from cp4gen.conformal.reuse import are_reused, case_keys
 from cp4gen.conformal.stored import write_model
-from cp4gen.conformal.timeline import arrivals, clock, delay_on_clock, effective_size, spacing_of
-from cp4gen.conformal.tracking import CASE_STEP, Tracking, date_step
+from cp4gen.conformal.timeline import clock, effective_size, spacing_of
+from cp4gen.conformal.tracking import Tracking
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
+from cp4gen.core.chunks import map_chunks
+from cp4gen.core.fields import FieldCases
 from cp4gen.core.sets import Sets
 from cp4gen.files.atomic import PathLike
-from cp4gen.geometry.regions import NestedRegions, limited
-from cp4gen.mixtures.mixture import fit_mixtures, score_cases
+from cp4gen.geometry.regions import NestedRegions
+from cp4gen.mixtures.mixture import cost_of, fit_mixtures
 from cp4gen.reading.expected import Expected
 from cp4gen.reading.given import as_cases
 
@@ -57,11 +60,12 @@ class Predictor(ABC):
     A new method defines `candidates`, and makes its parameters dataclass fields. If it learns
     anything, it sets `tunes = True` to be given cases for that. Groups, tracking, saving, the
     measures and the commands then work. One that needs no joint samples sets
-    `takes_quantiles = True`.
+    `takes_quantiles = True`, and one whose coordinates may each have any units `mixes_units = True`.
+    `cp4gen.check_method` tests it.
 
     Ensembles are (cases, members, d) and observations (cases, d), or labelled xarray or pandas
     data, or `Cases`. Every method that takes ensembles also takes the keywords `member_axis`,
-    `groups` (cases,) and `confidence` (cases, members).
+    `groups` (cases,), `confidence` (cases, members) and `features`, a dict of arrays.
 
     Parameters
     ----------
@@ -91,6 +95,8 @@ class Predictor(ABC):
     name: ClassVar[str]
     tunes: ClassVar[bool] = False
     takes_quantiles: ClassVar[bool] = False
+    mixes_units: ClassVar[bool] = False
+    _first_step: ClassVar[str] = "calibrated yet: call calibrate first"
     alpha: float = 0.1
 
     def __init_subclass__(cls) -> None:
@@ -111,7 +117,7 @@ class Predictor(ABC):
         -------
         The predictor itself.
         """
-        cases = self._cases(ensembles, observations, layout)
+        cases = self.cases(ensembles, observations, observe=True, **layout)
         held_out = self.holdout(cases)
         tuning = self.tuning_cases(cases, held_out)
         fits = list(self.candidates(tuning))
@@ -129,11 +135,10 @@ class Predictor(ABC):
         self.calibration_ = replace(
             self.with_fit(fits[chosen], cases, held_out).calibration_,
             learned=self.learned(fits[chosen], tuning),
-            keys=case_keys(cases),
+            keys=self.keys(cases),
         )
         self.tuning_ = Tuning(held_out, fits, chosen)
-        scores = self.calibration_.by_group
-        scores.warn_if_too_few(list(scores.sorted), self.alpha)
+        self.calibration_.warn_if_too_few(cases, self.alpha)
         outside = np.isinf(self.calibration_.scores).mean(axis=0).max()
         if outside > self.alpha / 2 and getattr(self, "limits", None) is not None:
             warnings.warn(
@@ -162,21 +167,19 @@ class Predictor(ABC):
         -------
         Sets, or a list of them for a list of levels.
         """
-        cases = self._new_cases(ensembles, None, layout)
+        cases = self.new_cases(ensembles, **layout)
         levels = np.ravel(self.alpha if alpha is None else alpha).tolist()
-        thresholds = [self.thresholds(cases, level) for level in levels]
-        family = self.family(self.calibration_.fit, cases)
-        sets = [family.sets(at).in_units_of(cases) for at in thresholds]
-        return sets if np.ndim(alpha) else sets[0]
+        sets = self.sets(cases, {level: self.thresholds(cases, level) for level in levels})
+        return [sets[level] for level in levels] if np.ndim(alpha) else sets[levels[0]]
 
     def nonconformity(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
         """Return each observation's score, (cases,): the larger, the less it fits its ensemble."""
-        cases = self._new_cases(ensembles, observations, layout)
+        cases = self.new_cases(ensembles, observations, observe=None, **layout)
         return self.least_scores(self.calibration_.fit, cases)
 
     def p_value(self, ensembles: Any, observations: Any = None, **layout: Any) -> np.ndarray:
         """Return conformal p-values: an observation is inside at level alpha when p > alpha."""
-        cases = self._new_cases(ensembles, observations, layout)
+        cases = self.new_cases(ensembles, observations, observe=None, **layout)
         calibration = self.calibration_
         return calibration.p_values(self.least_scores(calibration.fit, cases), cases)
 
@@ -190,45 +193,18 @@ class Predictor(ABC):
         **layout: Any,
     ) -> Any:
         """Do as `update`, and return the set that each case got before its observation came."""
-        cases, alpha = self._new_cases(ensembles, observations, layout), check_alpha(self.alpha)
-        calibration, starts = self.calibration_, clock(cases)
-        tracking, groups = calibration.tracking, calibration.groups_of(cases)
-        if delay is not None:
-            tracking = replace(tracking, delay=delay_on_clock(delay, cases))
-        if step is None:
-            step = (
-                tracking.step
-                if starts is not None and tracking.step
-                else self._step(cases, tracking)
-            )
-        if not 0 < step < 1:
-            raise ValueError(f"`step` must be strictly between 0 and 1, not {step}")
-        tracking = replace(tracking, step=step)
-        family = self.family(calibration.fit, cases)
-        scores, unknown = family.scores(cases.observed), calibration.unknown(cases)
-        thresholds, counted = np.empty(scores.shape), ~np.isnan(scores)
-        if starts is not None:
-            counted[are_reused(cases, calibration.keys)] = False
+        cases = self.new_cases(ensembles, observations, observe=None, **layout)
+        return self.sets(cases, {self.alpha: self.follow(cases, delay, step)})[self.alpha]
 
-        def judge(group: str, level: float, rows: np.ndarray) -> float | None:
-            thresholds[rows] = calibration.thresholds_of(
-                group, unknown[rows], alpha, level, tracking.span
-            )
-            missed = (scores[rows] > thresholds[rows])[counted[rows]]
-            return float(missed.mean()) if missed.size else None
-
-        if starts is None:
-            tracking = tracking.follow_cases(judge, alpha, step, groups, len(cases))
-        else:
-            known = arrivals(cases, starts, tracking.delay)
-            tracking = tracking.follow_dates(judge, alpha, step, groups, starts, known)
-        calibration.by_group.warn_if_too_few(
-            [name for name, _ in by_group(groups, len(cases))], alpha
-        )
-        self.calibration_ = replace(calibration, tracking=tracking)
-        return family.sets(thresholds).in_units_of(cases)
-
-    def update(self: _Self, ensembles: Any, observations: Any = None, **options: Any) -> _Self:
+    def update(
+        self: _Self,
+        ensembles: Any,
+        observations: Any = None,
+        *,
+        delay: Any = None,
+        step: float | None = None,
+        **layout: Any,
+    ) -> _Self:
         """Follow drift: level += step * (alpha - the share missed), once for each new date.
 
         `predict` then uses the running level. That promises coverage in the long run, whatever
@@ -249,19 +225,17 @@ class Predictor(ABC):
         -------
         The predictor itself.
         """
-        self.track(ensembles, observations, **options)
+        self.follow(self.new_cases(ensembles, observations, observe=None, **layout), delay, step)
         return self
 
     def levels(self, cases: Cases) -> np.ndarray:
         """Return the running level at each case's start: alpha, until `update` has moved it."""
-        calibration = self.calibration_
-        groups = calibration.groups_of(cases)
-        return calibration.tracking.levels_at(self.alpha, groups, clock(cases), len(cases))
+        return self.calibration_.levels(cases, self.alpha)
 
     def thresholds(self, cases: Cases, alpha: float) -> np.ndarray:
         """Return each case's threshold, and log it if that is not simply alpha's."""
         calibration, levels = self.calibration_, None
-        if calibration.tracking.levels or calibration.tracking.moves:
+        if calibration.tracking.has_moved:
             used = f"alpha = {alpha:g} as it is, and not the running level of {self.alpha:g}"
             if round(check_alpha(alpha) - self.alpha, 12) == 0 and len(cases):
                 levels = self.levels(cases)
@@ -274,7 +248,7 @@ class Predictor(ABC):
     def calibration_(self) -> Calibration:
         """The fit, its scores, and what the calibration cases looked like."""
         if "calibration_" not in vars(self):
-            raise NotCalibratedError(f"{self.name} is not calibrated yet: call calibrate first")
+            raise NotCalibratedError(f"{self.name} is not {self._first_step}")
         return vars(self)["calibration_"]
 
     @calibration_.setter
@@ -343,13 +317,21 @@ class Predictor(ABC):
         return {}
 
     def family(self, fit: Any, cases: Cases) -> Family:
-        """Apply a fit to cases. A method whose sets are not `Regions` defines this and `scores`."""
+        """Apply a fit to cases. A fit whose sets are not `Regions` defines `family(cases)`."""
+        if hasattr(fit, "family"):
+            return fit.family(cases)
         mixture, limits = fit_mixtures(fit, cases), self.limits_of(fit, cases)
         return NestedRegions(mixture, cases.labels, cases.coordinates, limits)
 
     def scores(self, fit: Any, cases: Cases) -> np.ndarray:
-        """Return the scores that `family` gives the cases' observations, in less memory."""
-        return limited(score_cases(fit, cases), cases.observed, self.limits_of(fit, cases))
+        """Return the scores that `family` gives the observations; of few mixtures at a time."""
+
+        def scores(rows: slice) -> np.ndarray:
+            return self.family(fit, cases[rows]).scores(cases.observed[rows])
+
+        if hasattr(fit, "family") or not len(cases):
+            return scores(slice(None))
+        return np.concatenate(map_chunks(scores, len(cases), cost_of(fit, cases)))
 
     def limits_of(self, fit: Any, cases: Cases) -> tuple[np.ndarray, np.ndarray] | None:
         """Return the (lower, upper) that cut the cases' `Regions`, each (cases, d), if any do."""
@@ -364,7 +346,61 @@ class Predictor(ABC):
         """Whether an observation may be missing in some coordinates."""
         return False
 
-    # The steps of `calibrate`, which experiments repeat for the candidates that were not chosen.
+    @property
+    def takes_fields(self) -> bool:
+        """Whether a case may be a whole field, or stations that come and go."""
+        return False
+
+    # The steps of the verbs above, which measures, commands and experiments take one by one.
+
+    def cases(self, ensembles: Any, observations: Any = None, **layout: Any) -> Cases:
+        """Return any input as the `Cases` that this method makes of it."""
+        layout |= {"partial": self.takes_gaps, "fields": self.takes_fields}
+        cases = as_cases(ensembles, observations, **layout)
+        if cases.levels is not None and not self.takes_quantiles:
+            raise ValueError(
+                f"these forecasts are quantiles, and {self.name} needs joint samples: quantiles "
+                "are not draws, and say nothing of how the values vary together; Band takes them"
+            )
+        if isinstance(cases, FieldCases) and not self.takes_fields:
+            raise ValueError(f"this {self.name} takes no whole fields; read them without `fields`")
+        return cases
+
+    def new_cases(self, ensembles: Any, observations: Any = None, **layout: Any) -> Cases:
+        """Return `cases` that are formed as in calibration, in its order and units."""
+        expected = self.calibration_.expected
+        if layout.get("groups") is not None and self.calibration_.groups is None:
+            raise ValueError("the predictor was calibrated without groups, so it cannot use them")
+        cases = self.cases(ensembles, observations, like=expected, **layout)
+        has_axis = layout.get("member_axis") is not None or bool(cases.labels)
+        has_axis |= cases.observations is not None
+        return expected.conform(cases, axis_is_known=has_axis, may_lack=self.takes_fields)
+
+    def keys(self, cases: Cases) -> np.ndarray:
+        """Return a number by which each observed case can be recognised later."""
+        return case_keys(cases)
+
+    def reused(self, cases: Cases) -> np.ndarray:
+        """Mark the observed cases that the predictor has learned from or was calibrated on."""
+        return are_reused(self.keys(cases), self.calibration_.keys, cases)
+
+    def follow(self, cases: Cases, delay: Any, step: float | None) -> np.ndarray:
+        """Do as `update` with `new_cases`, and return the thresholds that they had."""
+        calibration, alpha = self.calibration_, check_alpha(self.alpha)
+
+        def scores(some: Cases) -> np.ndarray:
+            return self.family(calibration.fit, some).scores(some.observed)
+
+        reused = self.reused(cases)
+        self.calibration_, thresholds = followed(
+            calibration, cases, scores, reused, alpha, delay, step
+        )
+        return thresholds
+
+    def sets(self, cases: Cases, thresholds: dict[float, np.ndarray]) -> dict[float, Any]:
+        """Return the sets of `new_cases` at each alpha's thresholds, in the cases' own units."""
+        family = self.family(self.calibration_.fit, cases)
+        return {alpha: family.sets(at).in_units_of(cases) for alpha, at in thresholds.items()}
 
     def holdout(self, cases: Cases) -> np.ndarray:
         """Mark the cases that tune the score, and so do not calibrate it."""
@@ -392,49 +428,21 @@ class Predictor(ABC):
     def with_fit(self: _Self, fit: Any, cases: Cases, held_out: np.ndarray) -> _Self:
         """Return a copy that is calibrated with this fit, on the cases that are not held out."""
         model, starts = copy(self), clock(cases)
-        each = [self.scores(own, cases)[~held_out] for own in (fit, *without_context(fit))]
-        scores = each[0]
-        effective = None
+        facts = {
+            "groups": None if cases.groups is None else cases.groups[~held_out],
+            "tuning_cases": int(held_out.sum()),
+            "expected": Expected.of(cases),
+            "spacing": spacing_of(starts),
+        }
+        model.calibration_ = found = self.calibration_of(fit, cases, ~held_out, **facts)
         if starts is not None:  # Of ranks, since a few scores may be huge.
-            ranks = GroupedScores(scores, None).p_values(scores, None)
-            effective = effective_size(ranks, starts[~held_out])
-        model.calibration_ = Calibration(
-            fit=fit,
-            scores=scores,
-            groups=None if cases.groups is None else cases.groups[~held_out],
-            tuning_cases=int(held_out.sum()),
-            expected=Expected.of(cases),
-            effective_cases=effective,
-            fallbacks=np.stack(each[1:]) if len(each) > 1 else None,
-            spacing=spacing_of(starts),
-        )
+            ranks = GroupedScores(found.scores, None).p_values(found.scores, None)
+            model.calibration_ = replace(
+                found, effective_cases=effective_size(ranks, starts[~held_out])
+            )
         return model
 
-    def _step(self, cases: Cases, tracking: Tracking) -> float:
-        """Judge from the first date alone, so that later cases cannot change earlier sets."""
-        if (starts := clock(cases)) is None or not len(cases):
-            return CASE_STEP
-        first, groups = starts == starts.min(), self.calibration_.groups_of(cases)
-        wait = (arrivals(cases, starts, tracking.delay) - starts)[first].max()
-        spacing = self.calibration_.spacing or spacing_of(starts) or np.inf
-        return date_step(
-            first.sum() / (1 if groups is None else len(set(groups[first]))), wait / spacing
-        )
-
-    def _cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        cases = as_cases(ensembles, observations, partial=self.takes_gaps, **layout)
-        if cases.levels is not None and not self.takes_quantiles:
-            raise ValueError(
-                f"these forecasts are quantiles, and {self.name} needs joint samples: quantiles "
-                "are not draws, and say nothing of how the values vary together; Band takes them"
-            )
-        return cases
-
-    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        if layout.get("groups") is not None and self.calibration_.groups is None:
-            raise ValueError("the predictor was calibrated without groups, so it cannot use them")
-        cases = self._cases(ensembles, observations, layout)
-        is_known = cases.observations is not None or layout.get("member_axis") is not None
-        return self.calibration_.expected.conform(
-            cases, axis_is_known=is_known or bool(cases.labels)
-        )
+    def calibration_of(self, fit: Any, cases: Cases, rows: np.ndarray, **facts: Any) -> Calibration:
+        """Score these rows with the fit, and with the fit less each part of its context."""
+        scores, *others = (self.scores(own, cases)[rows] for own in (fit, *without_context(fit)))
+        return Calibration(fit, scores, fallbacks=np.stack(others) if others else None, **facts)

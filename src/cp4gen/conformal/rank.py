@@ -3,9 +3,8 @@
 import math
 import numbers
 import warnings
-from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,11 +53,23 @@ def cases_needed(alpha: float) -> int:
     return math.ceil(1 / _exact(check_alpha(alpha))) - 1
 
 
-def score_at_rank(sorted_scores: np.ndarray, rank: int) -> float:
-    """Return the rank-th smallest score: infinity past the last, -infinity before the first."""
-    if rank > len(sorted_scores):
-        return math.inf
-    return float(sorted_scores[rank - 1]) if rank >= 1 else -math.inf
+def checked_scores(scores: ArrayLike) -> np.ndarray:
+    """Return one number for each case, or say why these are not that."""
+    values = as_floats(scores, "scores")
+    if values.ndim != 1:
+        raise ValueError(f"scores must hold one number per case, not have shape {values.shape}")
+    if values.size == 0:
+        raise ValueError("there are no scores to calibrate on: the array is empty")
+    if np.isnan(values).any():
+        raise ValueError(f"the score of case {np.isnan(values).argmax()} is NaN")
+    return values
+
+
+def warn_of_too_few(alpha: float, outcome: str) -> None:
+    needed = cases_needed(alpha)
+    warnings.warn(
+        f"alpha = {alpha:g} needs at least {needed} calibration cases {outcome}", stacklevel=3
+    )
 
 
 def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, span: float) -> Any:
@@ -85,55 +96,3 @@ def running_threshold(sorted_scores: np.ndarray, alpha: float, level: float, spa
     with np.errstate(invalid="ignore"):
         width = np.where(top > middle, top - middle, np.where(top != 0, np.abs(top), 1.0))
     return top + width * (2 ** min((1 - last / (n + 1) - level) / span, _MOST_DOUBLINGS) - 1)
-
-
-@overload
-def conformal_quantile(scores: ArrayLike, alpha: float) -> float: ...
-@overload
-def conformal_quantile(scores: ArrayLike, alpha: Sequence[float] | np.ndarray) -> np.ndarray: ...
-def conformal_quantile(
-    scores: ArrayLike, alpha: float | Sequence[float] | np.ndarray
-) -> float | np.ndarray:
-    """Return the k-th smallest of n scores, with k = ceil((n + 1)(1 - alpha)).
-
-    A new score that is exchangeable with these is at most the result with probability at least
-    1 - alpha. The rank is found in exact arithmetic.
-
-    Parameters
-    ----------
-    scores : array (n,)
-        The calibration cases' scores, in any order; larger means a worse fit. NaN is refused.
-    alpha : float or list of floats
-        The chance of a miss, strictly between 0 and 1.
-
-    Returns
-    -------
-    float, or array (levels,) in the order asked
-        The threshold. When k > n it is infinite, with a warning.
-
-    Examples
-    --------
-    >>> conformal_quantile(range(1, 20), 0.1)
-    18.0
-    >>> conformal_quantile(range(1, 20), [0.1, 0.5])
-    array([18., 10.])
-    """
-    values = as_floats(scores, "scores")
-    if values.ndim != 1:
-        raise ValueError(f"scores must hold one number per case, not have shape {values.shape}")
-    if values.size == 0:
-        raise ValueError("there are no scores to calibrate on: the array is empty")
-    if np.isnan(values).any():
-        raise ValueError(f"the score of case {np.isnan(values).argmax()} is NaN")
-    values = np.sort(values)
-    thresholds = []
-    for level in np.ravel(alpha).tolist():
-        rank = conformal_rank(len(values), level)
-        if rank > len(values):
-            warnings.warn(
-                f"alpha = {level:g} needs at least {cases_needed(level)} calibration cases and "
-                f"there are {len(values)}, so the set is everything",
-                stacklevel=2,
-            )
-        thresholds.append(score_at_rank(values, rank))
-    return thresholds[0] if np.ndim(alpha) == 0 else np.array(thresholds)

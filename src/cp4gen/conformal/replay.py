@@ -11,7 +11,6 @@ from cp4gen.conformal.timeline import arrivals, as_numbers, clock, delay_on_cloc
 from cp4gen.conformal.tracking import Tracking
 from cp4gen.core.cases import Cases
 from cp4gen.core.progress import Progress
-from cp4gen.core.sets import Sets
 from cp4gen.core.text import label_text
 
 MOST_CALIBRATIONS = 30
@@ -24,8 +23,8 @@ def replay(
     delay: Any,
     step: float | None,
     progress: Progress | None = None,
-) -> Iterator[tuple[np.ndarray, Sets]]:
-    """Yield the rows of each run of dates and their sets, while the model is as it was then.
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows of each run of dates and their thresholds, with the model as it then was.
 
     The runs depend on the dates alone. At the end the model is calibrated on every case, and
     keeps its running level: it is the one to use tomorrow.
@@ -57,7 +56,7 @@ def replay(
             )
         rows = np.flatnonzero((starts >= run[0]) & (starts <= run[-1]))
         rows = rows[np.argsort(starts[rows], kind="stable")]
-        yield rows, model.track(cases[rows], delay=delay, step=step)
+        yield rows, model.follow(cases[rows], delay, step)
         tracking = model.calibration_.tracking
     model.calibration_ = replace(model.calibrate(cases).calibration_, tracking=tracking)
 

@@ -5,10 +5,12 @@ import zlib
 import numpy as np
 
 from cp4gen.conformal.timeline import clock
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import TABLE, Cases
+from cp4gen.core.fields import FieldCases
 from cp4gen.core.text import label_text
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_DISTINCT = 0.99
 
 
 def case_keys(cases: Cases) -> np.ndarray:
@@ -16,7 +18,10 @@ def case_keys(cases: Cases) -> np.ndarray:
 
     A dated case is the same one even after its observation has been revised.
     """
-    keys, is_dated = np.zeros(len(cases), np.uint64), clock(cases) is not None
+    starts = clock(cases)
+    if isinstance(cases, FieldCases):
+        return np.asarray(cases.keys) if starts is None else starts
+    keys, is_dated = np.zeros(len(cases), np.uint64), starts is not None
     weights = _ODD * np.arange(1, 6 * cases.dimension, 2, dtype=np.uint64) ** 3
     for block in cases.blocks():
         parts = [cases.ensembles[block, 0], cases.ensembles[block, -1]]
@@ -33,24 +38,36 @@ def case_keys(cases: Cases) -> np.ndarray:
     return keys
 
 
+def row_keys(cases: Cases) -> np.ndarray:
+    """Hash the features and the observation of each row of a table, whatever its labels."""
+    x = cases.features[TABLE]
+    if hasattr(x, "iloc"):
+        from pandas.util import hash_pandas_object
+
+        x = hash_pandas_object(x, index=False).to_numpy().view(np.uint16)
+    values = np.hstack([x.reshape(len(cases), -1), cases.observed])
+    return case_keys(Cases(values[:, None], values))
+
+
 def case_draws(cases: Cases) -> np.ndarray:
     """Return a uniform number for each case, (cases, 1); a dated case always gets the same.
 
     Undated cases may be identical, so their positions tell them apart.
     """
     places = np.arange(len(cases), dtype=np.uint64) * np.uint64(clock(cases) is None)
-    bits = _mixed(_mixed(case_keys(cases) + places)) >> np.uint64(12)
+    bits = _mixed(_mixed(case_keys(cases).astype(np.int64).view(np.uint64) + places)) >> np.uint64(
+        12
+    )
     return (bits[:, None] + 0.5) / 2**52
 
 
-def are_reused(cases: Cases, past: np.ndarray | None) -> np.ndarray:
+def are_reused(keys: np.ndarray, past: np.ndarray | None, cases: Cases) -> np.ndarray:
     """Mark the cases whose keys are among the `past` ones; a file of version 1 has none."""
     if past is None:
-        return np.zeros(len(cases), dtype=bool)
-    keys = case_keys(cases)
-    if clock(cases) is not None or len(np.unique(past)) == len(past):
+        return np.zeros(len(keys), dtype=bool)
+    if clock(cases) is not None or len(np.unique(past)) >= _DISTINCT * len(past):
         return np.isin(keys, past)
-    # Undated cases that recur by themselves, such as dry days, prove nothing one by one.
+    # Undated cases that often recur by themselves, such as dry days, prove nothing one by one.
     return np.full(len(keys), np.array_equal(np.sort(keys), np.sort(past)))
 
 

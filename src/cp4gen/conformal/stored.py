@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from cp4gen.conformal.calibration import Calibration
+from cp4gen.conformal.points import PointCalibration
 from cp4gen.files.atomic import PathLike
 from cp4gen.files.predictors import read_predictor, write_predictor
 
@@ -36,7 +37,8 @@ def read_model(path: PathLike, base: type, ours: Mapping[str, type]) -> Any:
         if not (issubclass(method, base) and _is_fit(fit)):
             raise TypeError("it names classes that are no predictor and fit")
         model = method(**sections["method"])
-        model.calibration_ = Calibration.from_sections(_nested(fit, sections["fit"]), sections)
+        kind = PointCalibration if "thresholds" in sections["kept"] else Calibration
+        model.calibration_ = kind.from_sections(_nested(fit, sections["fit"]), sections)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: it has a missing or unknown part, {error}") from error
     return model

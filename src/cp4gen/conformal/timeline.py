@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cp4gen.core.calendars import calendar_dates
 from cp4gen.core.cases import Cases
 
 _EPOCH = np.datetime64("1970-01-01", "s")
@@ -37,12 +38,10 @@ def as_numbers(times: np.ndarray, cases: Cases) -> np.ndarray | None:
     texts, places = np.unique(times.astype(str), return_inverse=True)
     if not cases.schema or not all(re.match(r"\d{4}-\d\d-\d\d", text) for text in texts):
         return None
-    import cftime  # Only a reader that needed it makes times in another calendar.
+    from cftime import date2num
 
-    calendar = cases.schema.calendar
-    fields: Any = (map(int, re.findall(r"\d+", text)[:6]) for text in texts)
-    dates = [cftime.datetime(*each, calendar=calendar) for each in fields]  # type: ignore[misc]
-    return np.asarray(cftime.date2num(dates, "seconds since 1970-01-01", calendar), float)[places]
+    dates = calendar_dates(texts, calendar := cases.schema.calendar)
+    return np.asarray(date2num(dates, "seconds since 1970-01-01", calendar), float)[places]
 
 
 def delay_on_clock(delay: Any, cases: Cases) -> float | None:

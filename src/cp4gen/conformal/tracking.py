@@ -38,6 +38,10 @@ class Tracking:
     step: float | None = None
 
     @property
+    def has_moved(self) -> bool:
+        return bool(self.levels or self.moves)
+
+    @property
     def span(self) -> float:
         """How far the level falls while a threshold past the largest score doubles."""
         return _STEPS_TO_DOUBLE * (self.step or CASE_STEP)

@@ -1,21 +1,36 @@
 """`Cases`: checked ensembles, with whatever is known about each case."""
 
-import math
-import re
-from collections.abc import Iterator
-from contextlib import suppress
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timezone
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cp4gen.core.checks import LARGEST_VALUE, is_labelled, real_numbers
-from cp4gen.core.limits import check_shape
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import label_text
 
+_Self = TypeVar("_Self", bound="Cases")
+# The name, among the features, of a table's columns.
+TABLE = "X"
 _VALUES_PER_BLOCK = 2**20
+# Few enough for the arrays that are made of them to stay in the processor's cache.
+VALUES_PER_TILE, _ROWS_PER_TILE = 2**13, 2**10
+
+
+class Tile(NamedTuple):
+    """Some values of some cases, in memory: `ensembles` (r, members, c) and `observations` (r, c).
+
+    Row i is of the case `rows[i]` and, in a field, of its point `points[i]`. The `columns` are
+    the coordinates, which in a field are its layers.
+    """
+
+    ensembles: np.ndarray
+    observations: np.ndarray
+    rows: np.ndarray
+    columns: slice
+    points: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +51,7 @@ class Cases:
     levels : (members,), rising, when the members are the quantiles at these levels.
     value_labels : (cases, d) labels that vary with both, such as a source's valid times.
     to_source : if a predictor converted the units, the (d,) scale and offset that lead back.
+    features : further predictors by name, each (cases,) or (cases, p). A table's are called "X".
 
     Examples
     --------
@@ -58,6 +74,7 @@ class Cases:
     levels: np.ndarray | None = None
     value_labels: dict[str, np.ndarray] = field(default_factory=dict)
     to_source: tuple[np.ndarray, np.ndarray] | None = None
+    features: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ensembles)
@@ -65,35 +82,44 @@ class Cases:
     def __repr__(self) -> str:
         return f"<Cases: {len(self)} x {self.members} members x {self.dimension} coordinates>"
 
-    def __getitem__(self, index: int | slice | np.ndarray) -> "Cases":
+    def __getitem__(self: _Self, index: int | slice | np.ndarray) -> _Self:
         """Select cases; one position gives `Cases` of length 1."""
-        if isinstance(index, int | np.integer):
-            index = np.array([index])
+        rows = np.array([index]) if isinstance(index, int | np.integer) else index
 
-        def pick(array: np.ndarray | None) -> np.ndarray | None:
-            return None if array is None else array[index]
+        def pick(array: Any) -> Any:
+            return None if array is None else rows_of(array, rows)
+
+        parts: dict[str, Any] = {}
+        for name in self._by_case:
+            own = getattr(self, name)
+            parts[name] = (
+                {n: pick(x) for n, x in own.items()} if isinstance(own, dict) else pick(own)
+            )
+        return replace(self, **parts)
+
+    _by_case = (
+        *("ensembles", "observations", "confidence", "groups"),
+        *("labels", "known", "value_labels", "features"),
+    )
+
+    def with_coordinates(self: _Self, order: list[int]) -> _Self:
+        """Return the cases with only these coordinates, in this order; -1 is one with no values."""
+
+        def pick(values: np.ndarray) -> np.ndarray:
+            return np.where(np.less(order, 0), np.nan, values) if -1 in order else values
 
         return replace(
             self,
-            ensembles=self.ensembles[index],
-            observations=pick(self.observations),
-            confidence=pick(self.confidence),
-            groups=pick(self.groups),
-            labels={name: column[index] for name, column in self.labels.items()},
-            known=pick(self.known),
-            value_labels={name: table[index] for name, table in self.value_labels.items()},
-        )
-
-    def with_coordinates(self, order: list[int]) -> "Cases":
-        """Return the cases with only these coordinates, in this order."""
-        return replace(
-            self,
-            ensembles=self.ensembles[:, :, order],
-            observations=None if self.observations is None else self.observations[:, order],
+            ensembles=pick(self.ensembles[:, :, order]),
+            observations=None if self.observations is None else pick(self.observations[:, order]),
             coordinates=self.coordinates and tuple(self.coordinates[j] for j in order),
             schema=self.schema and self.schema.with_coordinates(order),
             value_labels={name: table[:, order] for name, table in self.value_labels.items()},
         )
+
+    def by_coordinate(self, values: np.ndarray) -> np.ndarray:
+        """Return a number for each coordinate, in the shape that broadcasts with the values."""
+        return values.reshape(-1, *[1] * (self.ensembles.ndim - 3))
 
     def labels_of_values(self) -> dict[str, np.ndarray]:
         """Return every label that the source gave each value, as (cases, d) views."""
@@ -110,6 +136,13 @@ class Cases:
     @property
     def dimension(self) -> int:
         return self.ensembles.shape[2]
+
+    @property
+    def spans_places(self) -> bool:
+        """Whether the coordinates are one quantity at several places, such as stations."""
+        schema = self.schema or Schema()
+        columns = (schema.coordinate_labels.get(name, ()) for name in schema.places)
+        return any(len(np.unique(column)) == self.dimension > 1 for column in columns)
 
     @property
     def observed(self) -> np.ndarray:
@@ -145,13 +178,58 @@ class Cases:
         """Return each case's mean, over coordinates, of the members' standard deviation."""
         spreads = np.empty(len(self))
         for block in self.blocks():
-            spreads[block] = ensemble_spread(self.ensembles[block].astype(float))
+            spreads[block] = _spread(self.ensembles[block].astype(float))
         return spreads
+
+    def members_present(self) -> np.ndarray:
+        """Return how many members each case has."""
+        present = np.full(len(self), self.members)
+        for block in self.blocks():
+            if np.isnan(self.ensembles[block].min()):
+                present[block] -= _gaps(self.ensembles[block]).all(axis=2).sum(axis=1)
+        return present
+
+    def lacks_forecast(self, partial: bool) -> np.ndarray:
+        """Mark the cases with no whole member or, if they may be `partial`, with no value."""
+        gaps = (np.isnan(self.ensembles[block]) for block in self.blocks())
+        return np.concatenate([(x.all(2) if partial else x.any(2)).all(axis=1) for x in gaps])
+
+    def lacks_observation(self, partial: bool) -> np.ndarray:
+        """Mark the cases whose observation has a gap or, if it may be `partial`, no value."""
+        gaps = np.isnan(self.observed)
+        return gaps.all(axis=1) if partial else gaps.any(axis=1)
 
     def blocks(self) -> Iterator[slice]:
         """Yield runs of cases that are small enough to copy."""
         step = max(1, _VALUES_PER_BLOCK // (self.members * self.dimension))
         return (slice(start, start + step) for start in range(0, len(self), step))
+
+    def map_values(
+        self, work: Callable[[Tile], ArrayLike], count: int, compact: bool = False
+    ) -> np.ndarray:
+        """Return (count, cases, d) from `work`, which gives (count, r, c) for each tile.
+
+        Fields give a lazy (count, cases, layers, points), and if `compact` in their own precision.
+        """
+        n, d = len(self), self.dimension
+        found, tall = np.empty((count, n, d)), max(min(n, _ROWS_PER_TILE), VALUES_PER_TILE // d, 1)
+        wide, cases = max(VALUES_PER_TILE // min(tall, n or 1), 1), np.arange(n)
+        observed = np.broadcast_to(np.nan, (n, d)) if self.observations is None else self.observed
+        for top, left in itertools.product(range(0, n, tall), range(0, d, wide)):
+            rows, columns = slice(top, top + tall), slice(left, left + wide)
+            values = self.ensembles[rows, :, columns], observed[rows, columns].astype(float)
+            found[:, rows, columns] = work(Tile(*values, cases[rows], columns))
+        return found
+
+
+def rows_of(array: Any, rows: slice | np.ndarray) -> Any:
+    """Return these rows of an array, a table or a lazy array."""
+    if not hasattr(array, "dask") or isinstance(rows, slice):
+        return getattr(array, "iloc", array)[rows]
+    # Slices, since Dask would copy its chunks to pick single rows.
+    rows = np.arange(len(array))[rows]
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    return np.concatenate([array[run[0] : run[-1] + 1] if len(run) else array[:0] for run in runs])
 
 
 def coordinate_names(named: Any) -> list[str]:
@@ -159,187 +237,17 @@ def coordinate_names(named: Any) -> list[str]:
     return list(named.coordinates or (f"y{j}" for j in range(named.dimension)))
 
 
-def ensemble_spread(ensembles: np.ndarray) -> np.ndarray:
-    """Return the spread of each ensemble: exactly 0 when its members are identical."""
-    members = np.where(np.isnan(ensembles).any(axis=2, keepdims=True), np.nan, ensembles)
-    return np.nanstd(members - np.nanmin(members, axis=1, keepdims=True), axis=1).mean(axis=1)
+def _gaps(ensembles: np.ndarray) -> np.ndarray:
+    """Mark all of a member that has a gap; if no member is whole, each value keeps its own."""
+    gaps = np.isnan(ensembles)
+    broken = gaps.any(axis=2, keepdims=True)
+    return gaps | (broken & ~broken.all(axis=1, keepdims=True))
 
 
-def checked_cases(
-    ensembles: Any,
-    observations: Any = None,
-    *,
-    member_axis: int | str | None = None,
-    groups: Any = None,
-    confidence: Any = None,
-    partial: bool = False,
-) -> Cases:
-    """Lay out and check plain arrays, or `Cases` that may have been built by hand.
-
-    With `partial`, a case's observation may be NaN in some of its coordinates.
-    """
-    if isinstance(ensembles, Cases):
-        cases = _as_arrays(ensembles)
-        observations = cases.observations if observations is None else observations
-        groups = cases.groups if groups is None else groups
-        confidence = cases.confidence if confidence is None else confidence
-    else:
-        _check_same_order(observations, groups, confidence)
-        cases = Cases(_members_second(ensembles, member_axis))
-        if confidence is not None and member_axis in (0, -np.ndim(ensembles)):
-            confidence = real_numbers(confidence, "confidence").T
-    if observations is not None:
-        cases = replace(cases, observations=_observations(observations, cases))
-    if confidence is not None:
-        cases = replace(cases, confidence=real_numbers(confidence, "confidence"))
-    if groups is not None:
-        cases = replace(cases, groups=_group_names(groups, cases))
-    _check(cases, partial)
-    return cases
-
-
-def _as_arrays(cases: Cases) -> Cases:
-    return replace(
-        cases,
-        ensembles=_members_second(cases.ensembles, None),
-        labels={
-            name: _label(column, name == "time" and not cases.schema)
-            for name, column in cases.labels.items()
-        },
-        known=None if cases.known is None else np.asarray(cases.known, "datetime64[us]"),
-        levels=None if cases.levels is None else real_numbers(cases.levels, "levels"),
-    )
-
-
-def _label(data: Any, is_start: bool) -> np.ndarray:
-    """Return a label as an array, with dates of any kind, and a "time" in text, as datetime64."""
-    column = np.asarray(data)
-    first = column.flat[0] if column.size else None
-    if isinstance(first, date):
-        return np.array([_in_utc(moment) for moment in column], "datetime64[us]")
-    if is_start and isinstance(first, str) and re.match(r"\d{4}-\d\d-\d\d", first):
-        with suppress(ValueError):  # 30 February, in another calendar, stays text.
-            return column.astype("datetime64[us]")
-    return column
-
-
-def _in_utc(moment: date) -> date:
-    if isinstance(moment, datetime) and moment.tzinfo:
-        return moment.astimezone(timezone.utc).replace(tzinfo=None)
-    return moment
-
-
-def _check_same_order(*inputs: Any) -> None:
-    """Plain ensembles have no labels to match on, so the labelled inputs must already agree."""
-    orders = [
-        data.get_index(data.dims[0]) if hasattr(data, "dims") else data.index
-        for data in inputs
-        if is_labelled(data) and data.ndim
-    ]
-    if any(not order.equals(orders[0]) for order in orders[1:]):
-        raise ValueError(
-            "observations, groups and confidence list their cases under different labels or in "
-            "different orders; put them in the order of the ensembles"
-        )
-
-
-def _members_second(data: Any, member_axis: int | str | None) -> np.ndarray:
-    """Return an array of ensembles as (cases, members, d)."""
-    ensembles = real_numbers(data, "ensembles")
-    if ensembles.ndim not in (2, 3):
-        raise ValueError(
-            "ensembles must have shape (cases, members, d), or (cases, members) when d = 1, "
-            f"not {ensembles.shape}"
-        )
-    if member_axis is not None:
-        if member_axis not in range(-ensembles.ndim, ensembles.ndim):
-            raise ValueError(f"member_axis={member_axis!r} is no axis of shape {ensembles.shape}")
-        ensembles = np.moveaxis(ensembles, int(member_axis), 1)
-    return ensembles[:, :, None] if ensembles.ndim == 2 else ensembles
-
-
-def _observations(data: Any, cases: Cases) -> np.ndarray:
-    observations = real_numbers(data, "observations")
-    shape = (len(cases), cases.dimension)
-    if observations.shape != shape and (*observations.shape, 1) != shape:
-        raise ValueError(
-            f"ensembles of shape {cases.ensembles.shape}, read as (cases, members, d), need "
-            f"observations of shape {shape}, not {observations.shape}; if the members are on "
-            "another axis, give `member_axis`"
-        )
-    return observations.reshape(shape)
-
-
-def _group_names(data: Any, cases: Cases) -> np.ndarray:
-    groups = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
-    if groups.shape != (len(cases),):
-        raise ValueError(f"groups must have shape ({len(cases)},), not {groups.shape}")
-    if groups.dtype.kind in "biuSU":
-        return groups.astype(str, copy=False)
-    names = [_group_name(group) for group in groups]
-    if None in names:
-        raise ValueError(f"{cases.name(names.index(None))} has no group: it is NaN or None")
-    return np.array(names, dtype=str)
-
-
-def _group_name(group: Any) -> str | None:
-    """Spell a group one way, whatever its type and its neighbours: 1.0 and 1 are the same."""
-    if not isinstance(group, str) and str(group) in ("nan", "None", "NaT", "<NA>"):
-        return None
-    if isinstance(group, np.datetime64):
-        return label_text(np.array([group]))[0]
-    is_whole = isinstance(group, float | np.floating) and float(group).is_integer()
-    return str(int(group) if is_whole else group)
-
-
-def _check(cases: Cases, partial: bool) -> None:
-    if 0 in cases.ensembles.shape[1:]:
-        raise ValueError(f"ensembles of shape {cases.ensembles.shape} have no members or no values")
-    check_shape(*cases.ensembles.shape)
-    if cases.coordinates is not None and len(cases.coordinates) != cases.dimension:
-        raise ValueError(
-            f"{len(cases.coordinates)} coordinate names were given for d = {cases.dimension}"
-        )
-    if cases.confidence is not None and cases.confidence.shape != cases.ensembles.shape[:2]:
-        raise ValueError(
-            f"confidence must have shape {cases.ensembles.shape[:2]}, one value for each member, "
-            f"not {cases.confidence.shape}"
-        )
-    for name, column in {**cases.labels, "known": cases.known}.items():
-        if column is not None and column.shape != (len(cases),):
-            raise ValueError(f"{name!r} must have shape ({len(cases)},), not {column.shape}")
-    if (levels := cases.levels) is not None and not (
-        levels.shape == (cases.members,)
-        and np.all(np.diff(levels) > 0)
-        and levels[0] >= 0
-        and levels[-1] <= 1
-    ):
-        raise ValueError(f"`levels` must be {cases.members} rising numbers from 0 to 1")
-    members = cases.ensembles
-    if levels is not None and 2 * (members[:, 0] > members[:, -1]).sum() > members[:, 0].size:
-        raise ValueError(
-            "the quantiles fall as their levels rise; if those are chances of exceeding, name "
-            "them by the chance of staying below"
-        )
-    for block in cases.blocks():
-        for faulty, cause in _faults(cases[block], partial):
-            if faulty.any():
-                raise ValueError(f"{cases.name(block.start + int(faulty.argmax()))} {cause}")
-
-
-def _faults(cases: Cases, partial: bool) -> Iterator[tuple[np.ndarray, str]]:
-    """Yield which cases have each kind of fault, and its description."""
-    members = cases.ensembles
-    # The two extremes clear most blocks at once; NaN fails the comparison too.
-    if not math.hypot(members.min(), members.max()) <= LARGEST_VALUE:
-        too_large = np.abs(members.astype(float)) > LARGEST_VALUE
-        yield too_large.any(axis=(1, 2)), "has an infinite member, or one beyond 1e100"
-        yield np.isnan(members).any(axis=2).all(axis=1), "has no members: each one holds a NaN"
-    if cases.observations is not None:
-        usable = np.abs(cases.observations.astype(float)) <= LARGEST_VALUE
-        if partial:
-            usable |= np.isnan(cases.observations) & usable.any(axis=1, keepdims=True)
-        yield ~usable.all(axis=1), "has a NaN or infinite observation"
-    if cases.confidence is not None:
-        unknown = np.isnan(cases.confidence) & ~np.isnan(members).any(axis=2)
-        yield unknown.any(axis=1), "has a member whose confidence is NaN"
+def _spread(ensembles: np.ndarray) -> np.ndarray:
+    """Exactly 0 where the members are identical."""
+    gaps = _gaps(ensembles)
+    absent = np.asarray(gaps.all(axis=1))
+    members = np.where(absent[:, None], 0, np.where(gaps, np.nan, ensembles))
+    spreads = np.nanstd(members - np.nanmin(members, axis=1, keepdims=True), axis=1)
+    return spreads.sum(axis=1) / np.maximum((~absent).sum(axis=1), 1)

@@ -21,9 +21,14 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def chunk_size(cost_per_case: float) -> int:
+    """Return the cases in a chunk; the cost is in arithmetic operations."""
+    return int(min(max(_OPERATIONS_PER_CHUNK / max(cost_per_case, 1), 1), _MOST_CASES_PER_CHUNK))
+
+
 def map_chunks(work: Callable[[slice], Result], n_cases: int, cost_per_case: float) -> list[Result]:
-    """Return `work` of each run of cases, in order; the cost is in arithmetic operations."""
-    size = int(min(max(_OPERATIONS_PER_CHUNK / max(cost_per_case, 1), 1), _MOST_CASES_PER_CHUNK))
+    """Return `work` of each run of cases, in order."""
+    size = chunk_size(cost_per_case)
     chunks = [slice(start, min(start + size, n_cases)) for start in range(0, n_cases, size)]
     threads = min(thread_count(), len(chunks))
     if threads <= 1:

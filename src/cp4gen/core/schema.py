@@ -37,6 +37,9 @@ class Schema:
     lead_unit : what a lead that is a plain number counts, such as "days" or "months".
     dimensions : the source's order of dimensions for each variable; under "", a table's columns.
     attributes : the attributes of each variable and coordinate, and under "" the file's own.
+    options : the readers' keywords that say what a case is, which a predictor keeps.
+    source_units : the `units` that the source had, if a predictor converted them.
+    absent : the coordinates that a predictor has and the source lacks, whose labels mean nothing.
 
     Examples
     --------
@@ -61,6 +64,9 @@ class Schema:
     lead_unit: str | None = None
     dimensions: dict[str, tuple[str, ...]] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    source_units: dict[str, str] = field(default_factory=dict)
+    absent: tuple[int, ...] = ()
 
     def variables_of(self, d: int) -> tuple[str | None, ...]:
         """Return the variable of each coordinate; None where it differs from case to case."""
@@ -78,4 +84,5 @@ class Schema:
     def with_coordinates(self, order: list[int]) -> "Schema":
         """Return the schema of these coordinates, in this order."""
         labels = {name: column[order] for name, column in self.coordinate_labels.items()}
-        return replace(self, coordinate_labels=labels)
+        absent = tuple(place for place, j in enumerate(order) if j < 0 or j in self.absent)
+        return replace(self, coordinate_labels=labels, absent=absent)

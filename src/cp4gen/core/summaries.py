@@ -115,11 +115,13 @@ class Coordinate(Scores):
 
 @dataclass(frozen=True, kw_only=True)
 class Summary(Measures, Conditional, Scores):
-    """How a predictor did on new cases."""
+    """How a predictor did on new cases. `share_inside` is of single values, within their bounds."""
 
     method: str
     k: int
     alpha: float
+    cover: str | float | None = optional()
+    share_inside: float
     online: bool
     whole_space_share: float
     infinite_share: float
@@ -131,21 +133,3 @@ class Summary(Measures, Conditional, Scores):
     by_level: list[Level]
     by_coordinate: list[Coordinate]
     rank_histogram: np.ndarray
-
-
-@dataclass(frozen=True, kw_only=True)
-class FieldSummary(Coverage, Scores):
-    """How Band did on new fields. A coordinate is a layer, and `share_inside` is of all values."""
-
-    method: str
-    alpha: float
-    cover: str | float
-    share_inside: float
-    median_width: float
-    online: bool = False
-    whole_space_share: float
-    unmatched: int
-    reused: int
-    shift: Shift
-    by_time: list[Part]
-    by_coordinate: list[Coordinate]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cp4gen.core.cases import Cases
+from cp4gen.core.cases import rows_of
 from cp4gen.core.checks import as_floats
 from cp4gen.density.blend import Blend
 from cp4gen.density.cells import rounded
@@ -43,7 +43,7 @@ class Laws:
     values: np.ndarray | None = None
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Laws":
-        return replace(self, features=getattr(self.features, "iloc", self.features)[rows])
+        return replace(self, features=rows_of(self.features, rows))
 
     @property
     def blend(self) -> Blend | None:
@@ -142,19 +142,7 @@ class Laws:
         return np.stack(drawn)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DensityCases(Cases):
-    """Cases with the laws behind them; `confidence` is the members' log-density."""
-
-    laws: Any = None
-
-    def __getitem__(self, index: int | slice | np.ndarray) -> "DensityCases":
-        rows = np.array([index]) if isinstance(index, int | np.integer) else index
-        picked: Any = super().__getitem__(rows)
-        return replace(picked, laws=self.laws[rows])
-
-
-def row_keys(members: np.ndarray) -> np.ndarray:
+def row_seeds(members: np.ndarray) -> np.ndarray:
     """Return a number for each row, to seed its draws whatever batch it is in."""
     return np.array([zlib.crc32(first.tobytes()) for first in members[:, 0]], dtype=np.int64)
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.sets import Sets, VolumeEstimate
-from cp4gen.density.laws import DensityCases, Draws, Laws, row_keys
+from cp4gen.density.laws import Draws, Laws, row_seeds
 from cp4gen.density.search import farthest_points, line_intervals, sampled_volume
 from cp4gen.geometry.queries import as_query
 
@@ -34,12 +35,12 @@ class Levels:
     coordinates: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, cases: DensityCases) -> Levels:
+    def of(cls, laws: Laws, cases: Cases) -> Levels:
         members: Any = cases.confidence
         # Rounding must not lift the mean of equal members above them all.
         centres = np.minimum(members.mean(axis=1), members.max(axis=1))
-        keys = row_keys(cases.ensembles)
-        return cls(cases.laws, centres, keys, cases.dimension, cases.labels, cases.coordinates)
+        keys = row_seeds(cases.ensembles)
+        return cls(laws, centres, keys, cases.dimension, cases.labels, cases.coordinates)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Levels:
         return replace(

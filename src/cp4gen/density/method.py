@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cp4gen.conformal.predictor import Predictor
-from cp4gen.core.cases import Cases
+from cp4gen.conformal.reuse import are_reused, case_keys, row_keys
+from cp4gen.core.cases import TABLE, Cases, rows_of
 from cp4gen.core.checks import as_floats, check_same_rows, check_whole
 from cp4gen.core.limits import check_shape
 from cp4gen.core.text import listed
 from cp4gen.density.blend import Blend
-from cp4gen.density.laws import DensityCases, Laws
+from cp4gen.density.laws import Laws
 from cp4gen.density.level_sets import Levels
 from cp4gen.files.archive import packed
 from cp4gen.files.atomic import PathLike
-from cp4gen.reading.given import as_cases
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Density(Predictor):
 
         score(y) = mean over members m of log p(m | x)  -  log p(y | x)
 
-    It takes features X wherever other methods take ensembles, and predicts `LevelSets`.
+    It takes features X wherever other methods take ensembles, as in `calibrate(X, Y)`, `predict(X)`
+    and `cp4gen.evaluate(model, X, Y)`. It predicts `LevelSets`.
 
     Parameters
     ----------
@@ -69,30 +70,14 @@ class Density(Predictor):
     seed: int = 0
     values: np.ndarray | None = None
 
-    def calibrate(self, ensembles: Any, observations: Any = None, **layout: Any) -> Density:
-        """Score rows that the generator has not seen.
+    def cases(self, ensembles: Any, observations: Any = None, **layout: Any) -> Cases:
+        """Return rows as `Cases`, with their features and with members from the generator.
 
         Parameters
         ----------
-        ensembles : array or DataFrame (rows, p)
-            The features X.
-        observations : array or DataFrame (rows, d)
-            Their responses Y.
-
-        Returns
-        -------
-        The predictor itself.
-        """
-        vars(self).pop("calibration_", None)
-        return super().calibrate(self.cases(ensembles, observations, **layout))
-
-    def cases(self, X: Any, Y: Any = None, **layout: Any) -> Cases:
-        """Return rows as `Cases`, with members from the generator, as `cp4gen.evaluate` needs.
-
-        Parameters
-        ----------
-        X, Y : arrays or DataFrames
-            Features and, if they are known, responses. A DataFrame's index labels the rows.
+        ensembles, observations : arrays or DataFrames
+            The features X and, if they are known, the responses Y. A DataFrame's index labels the
+            rows. `Cases` with `features` stand for both.
         **layout
             `groups`, (rows,), for a threshold in each group.
 
@@ -100,28 +85,32 @@ class Density(Predictor):
         -------
         Cases
         """
-        if isinstance(X, DensityCases):
-            return as_cases(X, Y, **layout)
+        X, Y, like = ensembles, observations, layout.get("like")
         is_able = all(hasattr(self.generator, verb) for verb in ("log_prob", "sample"))
-        if isinstance(X, Cases) or not (is_able or isinstance(self.generator, Blend)):
+        if (isinstance(X, Cases) and not X.features) or not (
+            is_able or isinstance(self.generator, Blend)
+        ):
             raise ValueError(
                 "Density needs a table of features and a generator with log_prob(X, Y) and "
                 "sample(X, n_samples); ensembles alone have no density"
             )
-        features = X.copy() if hasattr(X, "iloc") else as_floats(X, "X").copy()
-        if not features.ndim or not len(features):
-            raise ValueError("X must have at least one row")
+        if not isinstance(X, Cases):
+            features = X.copy() if hasattr(X, "iloc") else as_floats(X, "X").copy()
+            if not features.ndim or not len(features):
+                raise ValueError("X must have at least one row")
+            names = getattr(self.generator, "targets_", None) or (like and like.coordinates)
+            names = tuple(names or _names(Y)) or None
+            Y = None if Y is None else _responses(Y, X, names)
+            X = table_cases(features, labels=row_labels(X), coordinates=names)
+        return super().cases(with_members(X, self._draw), Y, **layout)
+
+    def _draw(self, features: Any) -> tuple[np.ndarray, np.ndarray]:
         check_shape(len(features), check_whole("`members`", self.members, 1), 1)
         laws = Laws(self.generator, features, self.values)
         members, log_density = laws.members(self.members, check_whole("`seed`", self.seed, 0))
         if not (usable := np.isfinite(log_density).all(axis=1)).all():
             raise ValueError(f"in row {usable.argmin()}, a member has no finite log_prob")
-        names = getattr(self.generator, "targets_", None)
-        if not names and hasattr(self, "calibration_"):
-            names = self.calibration_.expected.coordinates
-        names = tuple(names or _names(Y)) or None
-        cases = DensityCases(members, None, log_density, None, row_labels(X), names, laws=laws)
-        return as_cases(cases, None if Y is None else _responses(Y, X, names), **layout)
+        return members, log_density
 
     def save(self, path: PathLike) -> None:
         """Write the predictor with its generator, which must be one of cp4gen's, to one file."""
@@ -137,14 +126,41 @@ class Density(Predictor):
     def candidates(self, tuning: Cases) -> Sequence[DensityFit]:
         return [DensityFit()]
 
-    def family(self, fit: Any, cases: Any) -> Levels:
-        return Levels.of(cases)
+    def family(self, fit: DensityFit, cases: Cases) -> Levels:
+        return Levels.of(Laws(self.generator, cases.features[TABLE], self.values), cases)
 
-    def scores(self, fit: Any, cases: Any) -> np.ndarray:
-        return Levels.of(cases).scores(cases.observed)
+    def scores(self, fit: DensityFit, cases: Cases) -> np.ndarray:
+        return self.family(fit, cases).scores(cases.observed)
 
-    def _new_cases(self, ensembles: Any, observations: Any, layout: dict[str, Any]) -> Cases:
-        return super()._new_cases(self.cases(ensembles, observations, **layout), None, layout)
+    def keys(self, cases: Cases) -> np.ndarray:
+        return row_keys(cases)
+
+    def reused(self, cases: Cases) -> np.ndarray:
+        # Files of version 2 know their rows by the members.
+        return super().reused(cases) | are_reused(case_keys(cases), self.calibration_.keys, cases)
+
+
+def table_cases(features: Any, observations: np.ndarray | None = None, **known: Any) -> Cases:
+    """Return the rows of a table as cases that have no members yet."""
+    d = 1 if observations is None else observations.shape[1]
+    return Cases(np.empty((len(features), 0, d)), observations, features={TABLE: features}, **known)
+
+
+def with_members(
+    cases: Cases, draw: Callable[[Any], tuple[np.ndarray, np.ndarray | None]]
+) -> Cases:
+    """Give cases the members and confidence that `draw` makes of their features, if they lack them."""
+    if TABLE not in (features := cases.features):
+        features = {**features, TABLE: np.column_stack([*features.values()])}
+    if cases.members and len(cases):
+        members, confidence = draw(rows_of(features[TABLE], slice(1)))
+        is_same = members.shape == cases.ensembles[:1].shape and np.allclose(
+            members, cases.ensembles[:1], 1e-4, 0
+        )
+        if is_same and (confidence is None) == (cases.confidence is None):
+            return replace(cases, features=features)
+    members, confidence = draw(features[TABLE])
+    return replace(cases, ensembles=members, confidence=confidence, features=features)
 
 
 def row_labels(features: Any) -> dict[str, np.ndarray]:

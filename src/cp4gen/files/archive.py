@@ -27,6 +27,10 @@ def write_archive(
 ) -> None:
     text = json.dumps({"format": f"cp4gen {kind}", "version": version, **header})
     entries = {_HEADER: np.frombuffer(text.encode(), dtype=np.uint8), **arrays}
+    if sum(np.asarray(array).nbytes + 2**10 for array in entries.values()) > MAX_FILE_BYTES:
+        raise ValueError(
+            f"the {kind} is past the limit of {MAX_FILE_BYTES / 2**30:g} GiB for a file"
+        )
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, array in entries.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:

@@ -9,7 +9,7 @@ from cp4gen.files.archive import read_archive, write_archive
 from cp4gen.files.atomic import PathLike
 
 KIND = "predictor"
-VERSION = 2
+VERSION = 3
 
 Sections = dict[str, dict[str, Any]]
 
@@ -43,7 +43,24 @@ def read_predictor(path: PathLike) -> Sections:
     for key, array in arrays.items():
         section, _, name = key.partition(".")
         sections[section][name] = array
-    return _from_version_1(sections) if header["version"] == 1 else sections
+    for migrate in (_from_version_1, _from_version_2)[header["version"] - 1 :]:
+        sections = migrate(sections)
+    return sections
+
+
+def _from_version_2(sections: Sections) -> Sections:
+    """A fit of fields held their grid, and had no season and no groups."""
+    if sections["classes"]["fit"] != "FieldFit":
+        return sections | {"grid": {}}
+    fit = {name.removeprefix("layers."): value for name, value in sections["fit"].items()}
+    grid = {name: fit.pop(name) for name in ("labels", "place_names", "places", "codes")}
+    fit |= {"waves": np.zeros((52, 0)), "seasonal": np.zeros((0, 2, *fit["shift"].shape), "f4")}
+    kept = {n: x if n in ("alpha", "areas") else x[None] for n, x in sections["kept"].items()}
+    # It expected a coordinate for each variable, where there is now one for each layer.
+    owners = [list(grid["codes"]).index(labels["variable"]) for labels in grid["labels"]]
+    expected: dict[str, Any] = sections["expected"] | {"dimension": len(owners)}
+    expected |= {name: [expected[name][j] for j in owners] for name in ("variables", "units")}
+    return sections | {"fit": fit, "grid": grid, "kept": kept, "expected": expected}
 
 
 def _from_version_1(sections: Sections) -> Sections:

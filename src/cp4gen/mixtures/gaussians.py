@@ -21,6 +21,20 @@ def cluster_gaussians(
     return mixture
 
 
+def equal_balls(ensembles: np.ndarray, beta: float | None) -> Mixture:
+    """Give each member a ball, repeated ones too, so that all have one radius.
+
+    With no beta the score has no constant, against which small distances would cancel.
+    """
+    (n, members, d), missing = ensembles.shape, np.isnan(ensembles).any(axis=2)
+    offset = math.log(members) + d * math.log(math.sqrt(2 * math.pi) * beta) if beta else 0.0
+    return Mixture(
+        np.where(missing[:, :, None], 0.0, ensembles),
+        np.tile((beta or 1.0) * np.eye(d), (n, 1, 1, 1)),
+        np.where(missing, np.inf, offset),
+    )
+
+
 @kernel
 def _fill(
     ensembles: np.ndarray,

@@ -1,13 +1,13 @@
 """`Mixture`, its score, and fitting one to every case."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from cp4gen.core.cases import Cases
-from cp4gen.core.chunks import map_chunks
+from cp4gen.core.chunks import chunk_size, map_chunks
 from cp4gen.core.limits import MAX_VALUES
 
 # beta, the floor under every component's width, as a share of the ensemble's spread.
@@ -91,7 +91,7 @@ class Fit(Protocol):
     """A fixed rule from an ensemble to a mixture of at most `k` components.
 
     It is a frozen dataclass of numbers and arrays, so that it can be saved. Each case's mixture
-    depends on that case alone.
+    depends on that case alone. To see their labels and features too, it defines `mixtures(cases)`.
     """
 
     @property
@@ -102,6 +102,8 @@ class Fit(Protocol):
 
 def fit_mixtures(fit: Fit, cases: Cases) -> Mixture:
     """Return every case's mixture."""
+    if len(cases) <= chunk_size(cost_of(fit, cases)):
+        return Mixture(*map(kernel_input, _fit_chunk(fit, cases).arrays()))
     layout = _fit_chunk(fit, cases[:1]).arrays()
     if len(cases) * sum(array.size for array in layout) > 2 * MAX_VALUES:
         raise ValueError(
@@ -115,30 +117,20 @@ def fit_mixtures(fit: Fit, cases: Cases) -> Mixture:
         for whole, part in zip(mixture.arrays(), fitted.arrays(), strict=True):
             whole[chunk] = part
 
-    map_chunks(work, len(cases), _cost(fit, cases))
+    map_chunks(work, len(cases), cost_of(fit, cases))
     return mixture
 
 
-def score_cases(fit: Fit, cases: Cases) -> np.ndarray:
-    """Return the score of every case's observation, holding few mixtures at a time."""
-    observations, scores = cases.observed, np.empty(len(cases))
-
-    def work(chunk: slice) -> None:
-        scores[chunk] = _fit_chunk(fit, cases[chunk]).score(observations[chunk, None])[:, 0]
-
-    map_chunks(work, len(cases), _cost(fit, cases))
-    return scores
-
-
 def _fit_chunk(fit: Fit, cases: Cases) -> Mixture:
-    if hasattr(fit, "with_labels"):  # Auto's, which reads a case's context.
-        return fit.with_labels(cases)
     confidence = None if cases.confidence is None else kernel_input(cases.confidence)
-    if type(fit).__module__.startswith("cp4gen."):
-        return fit(kernel_input(cases.ensembles), confidence)
     # A user's fit gets a copy, which it may sort in place. The kernels check no bounds.
-    mixture = fit(np.array(cases.ensembles, dtype=float), confidence)
-    if fault := _fault(mixture, len(cases), cases.dimension):
+    is_ours = type(fit).__module__.partition(".")[0] == "cp4gen"
+    members = kernel_input(cases.ensembles) if is_ours else np.array(cases.ensembles, dtype=float)
+    if hasattr(fit, "mixtures"):
+        mixture = fit.mixtures(cases if is_ours else replace(cases, ensembles=members))
+    else:
+        mixture = fit(members, confidence)
+    if fault := not is_ours and _fault(mixture, len(cases), cases.dimension):
         raise ValueError(f"{type(fit).__name__} must return a Mixture {fault}")
     return mixture
 
@@ -157,6 +149,6 @@ def _fault(mixture: Mixture, n: int, d: int) -> str | None:
     return "whose offsets are not NaN" if np.isnan(mixture.offsets).any() else None
 
 
-def _cost(fit: Fit, cases: Cases) -> float:
+def cost_of(fit: Fit, cases: Cases) -> float:
     # Capped, or PCP's large k, which costs nothing to fit, would make chunks of a few cases.
     return cases.members * cases.dimension * (min(10 * fit.k, 100) + cases.dimension)

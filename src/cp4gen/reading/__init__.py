@@ -1,10 +1,10 @@
 """Users' files and labelled objects as cases. In the order that data flows:
 
-- `ensemble_files` (files), `given` and `labelled` (objects in memory) and `gridded` (a store that
-  is left unread) are the ways in. A `Request` holds their options, and applies `select`.
-- `sources` finds the files, and `formats` reads each into a `Field`: a schema, a table of labels
+- `ensemble_files` (files), `given` and `labelled` (objects in memory) and `fields` (grids that
+  are left unread) are the ways in. A `Request` holds their options, and applies `select`.
+- `sources` finds the files, and `formats` reads each into a `LongForm`: a schema, a table of labels
   and flat values. npz files are laid out already, and go to `array_cases`.
-- `settling` takes out fill values and summaries, and gives a field one unit and its `times`.
+- `settling` takes out fill values and summaries, and gives a long form one unit and its `times`.
 - `assembly` lays the forecasts out as (cases, members, d), and `reducing` can make d = 1.
 - `alignment` holds the one join, for observations, groups, confidence and query `points`.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from cp4gen.core.text import listed, name_key
 from cp4gen.reading.assembly import Grid
 from cp4gen.reading.codes import combine, constant_within, ranks, row_codes
 from cp4gen.reading.durations import SECONDS
-from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import (
     describe,
     has_fractions,
@@ -23,6 +22,7 @@ from cp4gen.reading.labels import (
     spelling,
     two_values,
 )
+from cp4gen.reading.long_form import LongForm
 from cp4gen.reading.names import (
     LAT_LON,
     UNITS,
@@ -144,41 +144,68 @@ def _named_after(names: Sequence[str], column: pd.Series) -> dict[str, object]:
     return found
 
 
-def with_observations(grid: Grid, observed: Field, source: str = "") -> Cases:
+class Pairing(NamedTuple):
+    """For each row of a forecast's labels, a position among the observations or -1."""
+
+    positions: np.ndarray
+    labels: list[str]
+
+
+def match(
+    forecast: LongForm,
+    telling: list[str],
+    observed: LongForm,
+    rows: np.ndarray,
+    values: np.ndarray | None = None,
+) -> Pairing:
+    """Pair forecasts, which the labels `telling` tell apart, with these `rows` of observations.
+
+    Rows with the same labels must have the same `values`; unread ones may not repeat.
+    """
+    keys = forecast.keys
+    wanted, given, implied = _time_columns(forecast, observed)
+    for name, other in _matching_labels(forecast, telling, observed, implied).items():
+        _check_positions(forecast, name, observed, other)
+        _check_same_numbering(keys[name], observed.keys[other])
+        column = "longitude" if forecast.roles.get(name) == "longitude" else name
+        wanted[column], given[column] = keys[name], observed.keys[other]
+    version = next((observed.keys[name].iloc[rows] for name in observed.named("version")), None)
+    at = join(wanted, given.iloc[rows], values, version)
+    if not (at >= 0).any():
+        raise ValueError(
+            f"no forecast has an observation: the first forecast is for {describe(wanted, 0)}, "
+            f"and the first observation for {describe(given, 0)}"
+        )
+    if values is None and version is None and given.columns.size:
+        twice = np.intersect1d(at, np.flatnonzero(given.iloc[rows].duplicated(keep=False)))
+        if twice.size:
+            raise ValueError(f"the observations have {describe(given, rows[twice[0]])} twice")
+    by_position = {*forecast.numbered, *observed.numbered}
+    names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
+    return Pairing(at, names)
+
+
+def with_observations(grid: Grid, observed: LongForm, source: str = "") -> Cases:
     """The cases with an observation, in their units, or NaN for every value.
 
     `source` names the observations' own files. Their times go to `value_labels[SEEN]`.
     """
     if np.isnan(observed.values).all():
         raise ValueError("every observation is missing")
-    cases, forecast, keys = grid.cases, grid.forecast, grid.forecast.keys
-    wanted, given, implied = _time_columns(forecast, observed)
-    for name, other in _matching_labels(grid, observed, implied).items():
-        _check_positions(forecast, name, observed, other)
-        _check_same_numbering(keys[name], observed.keys[other])
-        column = "longitude" if forecast.roles.get(name) == "longitude" else name
-        wanted[column], given[column] = keys[name], observed.keys[other]
     distinct = pd.DataFrame({"row": observed.row, "value": observed.values}).drop_duplicates()
     rows, values = distinct["row"].to_numpy(), distinct["value"].to_numpy()
-    version = next((observed.keys[name].iloc[rows] for name in observed.named("version")), None)
-    at = join(wanted, given.iloc[rows], values, version)
-    if not (found := at >= 0).any():
-        raise ValueError(
-            f"no forecast has an observation: the first forecast is for {describe(wanted, 0)}, "
-            f"and the first observation for {describe(given, 0)}"
-        )
+    at, names = match(grid.forecast, grid.identity + grid.joint, observed, rows, values)
+    versions = [name for name in observed.named("version") if observed.keys[name].nunique() > 1]
+    found = at >= 0
     places, rows = (grid.case[found], grid.coordinate[found]), rows[at[found]]
-    by_position = {*forecast.numbered, *observed.numbered}
-    names = [f"{n} (in order)" if n in by_position else str(n) for n in wanted if n != VARIABLE]
-    cases = recording(cases, observed.schema, source, names)
+    cases = recording(grid.cases, observed.schema, source, names)
     observations, notes = np.full(cases.ensembles.shape[::2], np.nan), list(observed.notes)
     observations[places] = values[at[found]]
     if UNITS in observed.keys:
         units = observed.keys[UNITS].iloc[rows]
         observations[places], said = _converted(grid, found, observations[places], units)
         notes += said
-    if version is not None and version.nunique() > 1:
-        notes.append(f"Of each observation, the latest {version.name!r} was taken.")
+    notes += [f"Of each observation, the latest {name!r} was taken." for name in versions[:1]]
     labels = dict(cases.value_labels)
     if stamp := observed.schema.valid or observed.schema.start:
         stamps = observed.keys[stamp].to_numpy()
@@ -225,7 +252,9 @@ def check_conversion(member: np.ndarray, values: np.ndarray, scale: Any, offset:
         )
 
 
-def _time_columns(forecast: Field, observed: Field) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+def _time_columns(
+    forecast: LongForm, observed: LongForm
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Times to match on for both sides, and the forecast's labels that they account for."""
     wanted, given = forecast.keys[[]].copy(), observed.keys[[]].copy()
     ours, theirs = forecast.schema, observed.schema
@@ -255,7 +284,7 @@ def _time_columns(forecast: Field, observed: Field) -> tuple[pd.DataFrame, pd.Da
     return wanted, given, [*implied, *filter(None, [ours.lead])]
 
 
-def _is_by_start(forecast: Field, observed: Field) -> bool:
+def _is_by_start(forecast: LongForm, observed: LongForm) -> bool:
     """Whether the observations are laid out like forecasts, and not along a time of their own."""
     theirs = observed.schema
     if not has_valid_time(observed):
@@ -266,7 +295,7 @@ def _is_by_start(forecast: Field, observed: Field) -> bool:
     return not constant_within(starts, ranks(valid_times(observed)) + 1)
 
 
-def _check_valid_time_is_known(forecast: Field, observed: Field) -> None:
+def _check_valid_time_is_known(forecast: LongForm, observed: LongForm) -> None:
     """A date of no usual name may be the start or the valid time, and a start alone is neither."""
     schema, name = forecast.schema, str(forecast.time)
     if schema.valid and forecast.roles[schema.valid] != "date":
@@ -280,16 +309,18 @@ def _check_valid_time_is_known(forecast: Field, observed: Field) -> None:
         )
 
 
-def _matching_labels(grid: Grid, observed: Field, implied: list[str]) -> dict[str, str]:
+def _matching_labels(
+    forecast: LongForm, telling: list[str], observed: LongForm, implied: list[str]
+) -> dict[str, str]:
     """The labels to match on, besides the times, and the observations' names for them."""
-    keys = grid.forecast.keys
+    keys = forecast.keys
     others = [str(name) for name in keys if name not in (*implied, UNITS)]
-    shared = {n: other for n in others if (other := _counterpart(n, grid.forecast, observed))}
-    labelled = [n for n in shared if n not in grid.forecast.numbered]
+    shared = {n: other for n in others if (other := _counterpart(n, forecast, observed))}
+    labelled = [n for n in shared if n not in forecast.numbered]
     # Labels that only describe a case, such as remarks, and then positions are last resorts.
-    essential = [n for n in shared if n in grid.identity + grid.joint or keys[n].nunique() == 1]
+    essential = [n for n in shared if n in telling or keys[n].nunique() == 1]
     for names in ([n for n in essential if n in labelled], labelled, essential, list(shared)):
-        if not (lacking := _unmatched_labels(grid, implied + names)):
+        if not (lacking := _unmatched_labels(forecast, telling, implied + names)):
             return {name: shared[name] for name in names}
     if lacking == [VARIABLE]:
         raise ValueError(
@@ -304,7 +335,7 @@ def _matching_labels(grid: Grid, observed: Field, implied: list[str]) -> dict[st
     )
 
 
-def _counterpart(name: str, forecast: Field, observed: Field) -> str | None:
+def _counterpart(name: str, forecast: LongForm, observed: LongForm) -> str | None:
     """The observations' label for one of the forecast's: by name, or one of the same role."""
     column, role = forecast.keys[name], forecast.roles.get(name)
     unnamed = name == VARIABLE and not quantity(column.iloc[0])
@@ -321,15 +352,15 @@ def _counterpart(name: str, forecast: Field, observed: Field) -> str | None:
     return None
 
 
-def _unmatched_labels(grid: Grid, matched: list[str]) -> list[str]:
+def _unmatched_labels(forecast: LongForm, telling: list[str], matched: list[str]) -> list[str]:
     """The labels in which forecasts differ although they would be given the same observation."""
-    keys, roles = grid.forecast.keys, grid.forecast.roles
+    keys, roles = forecast.keys, forecast.roles
     groups = row_codes(keys, matched)
-    names = [name for name in grid.identity + grid.joint if roles.get(name) != "forecaster"]
+    names = [name for name in telling if roles.get(name) != "forecaster"]
     return [name for name in names if not constant_within(ranks(keys[name]), groups)]
 
 
-def _check_positions(forecast: Field, name: str, observed: Field, other: str) -> None:
+def _check_positions(forecast: LongForm, name: str, observed: LongForm, other: str) -> None:
     """Where one side has positions and no labels, the other must have the same positions."""
     size = forecast.numbered.get(name, observed.numbered.get(other))
     if size is None:
@@ -353,7 +384,7 @@ def _check_same_numbering(ours: pd.Series, theirs: pd.Series) -> None:
             )
 
 
-def confidence_for(grid: Grid, confidence: Field) -> np.ndarray:
+def confidence_for(grid: Grid, confidence: LongForm) -> np.ndarray:
     """Confidence (cases, members), matched by the labels of the cases and of the members."""
     slots = np.asarray(grid.slots)
     case, slot = np.nonzero(slots >= 0)

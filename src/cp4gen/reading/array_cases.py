@@ -1,6 +1,6 @@
 """Join, observe and select the cases of npy and npz files.
 
-Only their labels become a `Field`: the values are laid out already, and are not copied.
+Only their labels become a `LongForm`: the values are laid out already, and are not copied.
 """
 
 from collections.abc import Callable
@@ -19,10 +19,10 @@ from cp4gen.core.text import counted, listed
 from cp4gen.reading.alignment import recording, with_observations
 from cp4gen.reading.assembly import Grid
 from cp4gen.reading.codes import row_codes
-from cp4gen.reading.fields import OBSERVATIONS_HINT, Block, Field, labelled_field
 from cp4gen.reading.formats.arrays import as_observations, read_arrays, read_observed_arrays
 from cp4gen.reading.formats.kinds import format_of, naming, title
 from cp4gen.reading.labels import clean_keys, label_arrays
+from cp4gen.reading.long_form import OBSERVATIONS_HINT, Block, LongForm, labelled_form
 from cp4gen.reading.names import find_name
 from cp4gen.reading.request import Request, wanted_positions
 from cp4gen.reading.sources import read_observations
@@ -130,13 +130,13 @@ def _selected(cases: Cases, request: Request) -> Cases:
     return cases if rows.all() else cases[rows]
 
 
-def _label_field(cases: Cases, request: Request) -> Field:
+def _label_field(cases: Cases, request: Request) -> LongForm:
     labels = pd.DataFrame(cases.labels, index=range(len(cases)))
-    source = labelled_field(labels, request, cases.schema or Schema())
+    source = labelled_form(labels, request, cases.schema or Schema())
     return with_time_roles(source, is_forecast=True)
 
 
-def _observed(cases: Cases, source: Field, truths: list[Any], request: Request) -> Cases:
+def _observed(cases: Cases, source: LongForm, truths: list[Any], request: Request) -> Cases:
     """The cases, whose labels `source` has, with observations by label or else in order."""
     (n, members, d), name = cases.ensembles.shape, title(truths)
     names = list(cases.coordinates or ([VALUE] if d == 1 else map(str, range(d))))

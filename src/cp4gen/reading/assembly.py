@@ -11,7 +11,6 @@ from cp4gen.core.limits import check_shape
 from cp4gen.core.schema import VALUE, VARIABLE
 from cp4gen.core.text import listed
 from cp4gen.reading.codes import combine, constant_within, count, first_rows, ranks, row_codes
-from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import (
     describe,
     has_fractions,
@@ -20,6 +19,7 @@ from cp4gen.reading.labels import (
     spelling,
     two_values,
 )
+from cp4gen.reading.long_form import LongForm
 from cp4gen.reading.names import LAT_LON, UNITS, find_name, is_id, resolve
 from cp4gen.reading.request import Request, select_rows, wanted_positions
 from cp4gen.reading.times import has_valid_time, known_times, valid_times
@@ -40,7 +40,7 @@ class Grid:
     """
 
     cases: Cases
-    forecast: Field
+    forecast: LongForm
     case: np.ndarray
     coordinate: np.ndarray
     identity: list[str]
@@ -53,14 +53,14 @@ class Grid:
         return self.forecast.keys[names].iloc[first_rows(self.case)].reset_index(drop=True)
 
 
-def assemble(forecast: Field, request: Request, *, keep_order: bool = False) -> Grid:
+def assemble(forecast: LongForm, request: Request, *, keep_order: bool = False) -> Grid:
     """Lay a forecast out, with its labels sorted or, with `keep_order`, as they first occur."""
     forecast, request = _joint_variables(forecast, request)
     forecast = forecast.without(_unlabelled_gaps(forecast))
     keys = forecast.keys
     codes = {str(name): ranks(keys[name]) for name in keys if name != UNITS}
     joint = _joint_labels(forecast, request)
-    identity = _identity_labels(forecast, codes, joint)
+    identity = identity_labels(forecast, codes, joint)
     _check_labels(forecast, identity, joint, request)
     case = combine((codes[name] for name in identity), len(keys))
     coordinate = combine((_order(forecast, name, request) for name in joint), len(keys))
@@ -114,7 +114,9 @@ def _labelled(grid: Grid, of_cases: list[str]) -> Cases:
     )
 
 
-def _without_measurements(forecast: Field, others: list, labels: list, request: Request) -> Field:
+def _without_measurements(
+    forecast: LongForm, others: list, labels: list, request: Request
+) -> LongForm:
     """Numbers with no role that change from case to case, a gauge say, must not leak as labels."""
     keys, named = forecast.keys, request.labels()
     numbers = [
@@ -127,7 +129,7 @@ def _without_measurements(forecast: Field, others: list, labels: list, request: 
     return forecast.leaving(numbers, "numbers that are neither members, observations nor labels")
 
 
-def _joint_variables(forecast: Field, request: Request) -> tuple[Field, Request]:
+def _joint_variables(forecast: LongForm, request: Request) -> tuple[LongForm, Request]:
     """Variables named in `joint` are taken as if they were named in `variable`."""
     variables = forecast.keys[VARIABLE]
     unknown = [name for name in request.joint or () if not find_name(name, forecast.keys)]
@@ -139,7 +141,7 @@ def _joint_variables(forecast: Field, request: Request) -> tuple[Field, Request]
     return kept, replace(request, joint=joint, variable=named)
 
 
-def _unlabelled_gaps(forecast: Field) -> np.ndarray:
+def _unlabelled_gaps(forecast: LongForm) -> np.ndarray:
     """The rows that lack a label and have no value either."""
     unlabelled = forecast.keys.isna().any(axis=1).to_numpy(copy=True)
     if unlabelled.any():
@@ -147,12 +149,13 @@ def _unlabelled_gaps(forecast: Field) -> np.ndarray:
     return unlabelled
 
 
-def _joint_labels(forecast: Field, request: Request) -> list[str]:
+def _joint_labels(forecast: LongForm, request: Request) -> list[str]:
     """The labels that form the coordinates: variables always, and by default the lead."""
     keys, lead, valid = forecast.keys, forecast.schema.lead, forecast.schema.valid
     quantities = [name for name in forecast.named("coordinate") if keys[name].nunique() > 1]
     if request.joint is None:
-        chosen = [*quantities, *([lead] if lead else [])]
+        chosen = _across(forecast, request) if not quantities else []
+        chosen = chosen or [*quantities, *([lead] if lead else [])]
     else:
         chosen = resolve(request.joint, [name for name in keys if name != UNITS], "joint")
         chosen = [lead if name == valid and lead else name for name in chosen]
@@ -160,7 +163,22 @@ def _joint_labels(forecast: Field, request: Request) -> list[str]:
     return sorted(set(chosen), key=lambda name: (name != VARIABLE, name == lead, name.lower()))
 
 
-def _identity_labels(forecast: Field, codes: dict[str, np.ndarray], joint: list[str]) -> list[str]:
+def _across(forecast: LongForm, request: Request) -> list[str]:
+    """A grid's second dimension, if it has no lead or a predictor was calibrated on that."""
+    keys, lead, like = forecast.keys, forecast.schema.lead, request.like
+    names = [name for name in forecast.across if name in keys]
+    if not names or (lead and keys[lead].nunique() > 1):
+        return names if lead in names else []
+    labels = keys[names].drop_duplicates()
+    if like is None:
+        return names if len(labels) > 1 and not lead else []
+    is_named = set(name_coordinates(labels)) & set(like.coordinates or ())
+    return names if is_named or (like.dimension > 1 and len(labels) > 1) else []
+
+
+def identity_labels(
+    forecast: LongForm, codes: dict[str, np.ndarray], joint: list[str]
+) -> list[str]:
     """The labels that tell cases apart: all but the joint ones, less those that add nothing."""
     rows, roles, schema = len(forecast.keys), forecast.roles, forecast.schema
 
@@ -190,7 +208,9 @@ def _identity_labels(forecast: Field, codes: dict[str, np.ndarray], joint: list[
     return sorted(kept, key=lambda name: (name != forecast.time, name.casefold()))
 
 
-def _check_labels(forecast: Field, identity: list[str], joint: list[str], request: Request) -> None:
+def _check_labels(
+    forecast: LongForm, identity: list[str], joint: list[str], request: Request
+) -> None:
     keys, schema = forecast.keys, forecast.schema
     if keys.empty or not len(forecast.values):
         raise ValueError("there are no forecasts")
@@ -213,7 +233,7 @@ def _check_labels(forecast: Field, identity: list[str], joint: list[str], reques
         )
 
 
-def _order(forecast: Field, name: str, request: Request) -> np.ndarray:
+def _order(forecast: LongForm, name: str, request: Request) -> np.ndarray:
     """Coordinates go in the order that the user named them in, or else in their natural one."""
     asked = request.select.get(find_name(name, request.select))
     asked = asked or (request.variable if name == VARIABLE else ())
@@ -223,7 +243,7 @@ def _order(forecast: Field, name: str, request: Request) -> np.ndarray:
 
 
 def _coordinate_names(
-    forecast: Field, joint: list[str], rows: np.ndarray
+    forecast: LongForm, joint: list[str], rows: np.ndarray
 ) -> tuple[str, ...] | None:
     """None when the source says nothing about its coordinates."""
     if not joint:
@@ -237,7 +257,7 @@ def _coordinate_names(
 
 
 def _fill(
-    forecast: Field, case: np.ndarray, coordinate: np.ndarray, keep_order: bool
+    forecast: LongForm, case: np.ndarray, coordinate: np.ndarray, keep_order: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each case's own members go into its first slots, in the order of their labels."""
     order = ranks(forecast.members, exact=True)
@@ -270,8 +290,8 @@ def _fill(
     return ensembles.reshape(cases, size, d), slots
 
 
-def _scatter(out: np.ndarray, places: np.ndarray, source: Field, part: slice) -> None:
-    """Write part of a field into `out`, which starts as NaN; two values for a place must agree."""
+def _scatter(out: np.ndarray, places: np.ndarray, source: LongForm, part: slice) -> None:
+    """Write part of a long form into `out`, which starts as NaN; two values for a place must agree."""
     given = np.flatnonzero(~np.isnan(source.values[part]))
     places, values = places[given], source.values[part][given]
     before = out[places]

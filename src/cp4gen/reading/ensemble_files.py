@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.cases import Cases, checked_cases
+from cp4gen.core.case_checks import checked_cases
+from cp4gen.core.cases import Cases
+from cp4gen.core.extras import require
 from cp4gen.core.schema import CASE
 from cp4gen.core.text import listed
 from cp4gen.reading.alignment import SEEN, confidence_for, with_observations
 from cp4gen.reading.array_cases import read_array_cases
 from cp4gen.reading.assembly import assemble
-from cp4gen.reading.formats.kinds import format_of, naming, title
+from cp4gen.reading.expected import places_may_lack
+from cp4gen.reading.formats.kinds import GRIDS, format_of, naming, title
 from cp4gen.reading.labels import describe, spelling
 from cp4gen.reading.names import find_name, resolve
 from cp4gen.reading.reducing import reduced
@@ -38,6 +41,7 @@ def read_ensembles(
     reduce: str | None = None,
     need_observations: bool = True,
     partial: bool = False,
+    fields: bool = False,
 ) -> Cases:
     """Read ensembles or quantiles, and match them with their observations by label.
 
@@ -58,7 +62,8 @@ def read_ensembles(
         "place", "label" or "unused".
     reduce : "sum", "mean", "max" or "min" turns each member and observation into one number.
     need_observations : False reads the forecasts alone, for prediction.
-    partial : keep a case that is observed in only some coordinates, with NaN in the others.
+    partial : keep a case that has values in only some coordinates, with NaN in the others.
+    fields : read as for `Band`, which takes a map whole and lazily, and stations with gaps.
 
     Returns
     -------
@@ -74,24 +79,31 @@ def read_ensembles(
     ([[[1.0], [2.0]]], [[1.5]], 1)
     """
     options = {"member": member, "joint": joint, "variable": variable, "select": select}
-    request = Request.of(**options, group=group, observed=observed, roles=roles, reduce=reduce)
-    cases = read_request(sources, observations, request, need_observations, partial)
-    cases.value_labels.pop(SEEN, None)
-    return cases
+    options |= {"group": group, "observed": observed, "roles": roles, "reduce": reduce}
+    request = Request.of(**options, partial=partial, fields=fields)
+    return read_request(sources, observations, request, need_observations)
 
 
 def read_request(
-    sources: Any, observations: Any, request: Request, observe: bool | None, partial: bool = False
+    sources: Any, observations: Any, request: Request, observe: bool | None, stamps: bool = False
 ) -> Cases:
-    """Read as `read_ensembles` does; with `observe=None`, such observations as there are."""
+    """Read as `read_ensembles` does; with `observe=None`, such observations as there are.
+
+    With `stamps`, the observations' own times are kept in `value_labels[SEEN]`.
+    """
     forecasts, truths = forecasts_and_truths(sources, observations)
-    truths = [] if observe is False else truths
-    arrays = all(format_of(source) == "arrays" for source in forecasts)
-    read = read_array_cases if arrays else _read_labelled
-    cases = read(forecasts, truths, request, observe is not False and not truths)
-    partial = partial and not request.reduce
+    truths, partial = [] if observe is False else truths, request.partial and not request.reduce
+    if (cases := read_if_fields(forecasts, truths, request, observe)) is None:
+        arrays = all(format_of(source) == "arrays" for source in forecasts)
+        read = read_array_cases if arrays else _read_labelled
+        cases = read(forecasts, truths, request, observe is not False and not truths)
+        partial |= places_may_lack(cases, request.fields and not request.reduce, request.like)
     with naming(*forecasts):
-        cases = _usable(cases, partial)
+        cases = usable(cases, partial)
+        if cases.schema and cases.schema.unused:
+            cases = replace(
+                cases, notes=(*cases.notes, f"Not used: {listed(cases.schema.unused)}.")
+            )
         if request.group is not None:
             cases = replace(cases, groups=groups_by(cases, request.group))
         if observe and cases.observations is None:
@@ -101,7 +113,26 @@ def read_request(
                 "`observed`" + (f": the choices are {listed(unused)}" if unused else "")
             )
         cases = checked_cases(cases, partial=partial)
+    if not stamps:
+        cases.value_labels.pop(SEEN, None)
     return cases if request.reduce is None else reduced(cases, request.reduce)
+
+
+def read_if_fields(
+    forecasts: list[Any], observations: Any, request: Request, observe: bool | None
+) -> Cases | None:
+    """Return lazy cases if the request takes fields and these are some, or else None."""
+    if not request.fields or any(format_of(source) not in GRIDS for source in forecasts):
+        return None
+    require("xarray", "files")
+    from cp4gen.reading.fields.sources import source_of_fields
+
+    if (source := source_of_fields(forecasts, observations, request)) is None:
+        return None
+    require("dask", "fields")
+    from cp4gen.reading.fields.assembly import field_cases
+
+    return field_cases(source, observe is not False)
 
 
 def _read_labelled(sources: list[Any], truths: list[Any], request: Request, beside: bool) -> Cases:
@@ -119,13 +150,11 @@ def _read_labelled(sources: list[Any], truths: list[Any], request: Request, besi
     return replace(cases, confidence=weights)
 
 
-def _usable(cases: Cases, partial: bool) -> Cases:
+def usable(cases: Cases, partial: bool) -> Cases:
     """Leave out, and count, the cases that lack a forecast or an observation."""
     if not len(cases):
         raise ValueError("there are no cases")
-    blocks = (np.isnan(cases.ensembles[block]) for block in cases.blocks())
-    empty = np.concatenate([gaps.any(axis=2).all(axis=1) for gaps in blocks])
-    if empty.all():
+    if (empty := cases.lacks_forecast(partial)).all():
         absent = np.isnan(cases.ensembles).all(axis=1).mean(axis=0) > 0.5
         if absent.any() and cases.coordinates:
             names = listed(np.array(cases.coordinates)[absent])
@@ -137,17 +166,15 @@ def _usable(cases: Cases, partial: bool) -> Cases:
             "no case has a member with a value for every coordinate; if the members' labels "
             'differ between coordinates, these are no joint samples: use `joint="none"`'
         )
-    lacking = {"no member with a value for every coordinate": empty}
+    lacking = {"no forecast" if partial else "no member with a value for every coordinate": empty}
     if cases.observations is not None:
-        gaps = np.isnan(cases.observations)
-        lacking["no observation"] = (gaps.all(axis=1) if partial else gaps.any(axis=1)) & ~empty
+        lacking["no observation"] = cases.lacks_observation(partial) & ~empty
     dropped = np.logical_or.reduce(list(lacking.values()))
     if dropped.all():
         raise ValueError("no case has an observation for every coordinate")
     notes = [_left_out(cases, rows, cause) for cause, rows in lacking.items() if rows.any()]
-    if cases.schema and cases.schema.unused:
-        notes.append(f"Not used: {listed(cases.schema.unused)}.")
-    cases = replace(cases, notes=(*cases.notes, *notes), unmatched=int(dropped.sum()))
+    unmatched = cases.unmatched + int(dropped.sum())
+    cases = replace(cases, notes=(*cases.notes, *notes), unmatched=unmatched)
     if not dropped.any():
         return cases
     # Cases with no labels are known by their positions, which must outlast the others' leaving.

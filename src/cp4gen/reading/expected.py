@@ -2,17 +2,32 @@
 
 import re
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from cp4gen.core.cases import Cases
+from cp4gen.core.fields import FieldCases
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.durations import MONTHS, SECONDS
 from cp4gen.reading.names import quantity, role_of
 from cp4gen.reading.units import conversion
+
+
+@dataclass(frozen=True, eq=False)
+class KnownGrid:
+    """The fields of a calibration.
+
+    `labels` has each layer's variable, lead and level, `places` has a row for each of
+    `place_names`, and `codes` are each variable's fill values.
+    """
+
+    labels: list[dict[str, str]]
+    place_names: list[str]
+    places: np.ndarray
+    codes: dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +37,8 @@ class Expected:
     `reading` holds the readers' keywords. `variables` and `units` have an entry for each
     coordinate, "" where nothing was declared. `leads` are those of the cases, where the lead is no
     coordinate. `present` is the least and the median number of members that a case had. Predictors
-    of format 1 have none of these four, nor a `lead`.
+    of format 1 have none of these four, nor a `lead`. If the coordinates are places, it
+    `spans_places`, and if they are the layers of fields, it has their `grid`.
     """
 
     members: int
@@ -36,6 +52,8 @@ class Expected:
     leads: tuple[float, ...] = ()
     levels: tuple[float, ...] = ()
     present: tuple[int, ...] = ()
+    spans_places: bool = False
+    grid: KnownGrid | None = None
 
     @classmethod
     def of(cls, cases: Cases) -> "Expected":
@@ -44,11 +62,16 @@ class Expected:
         # A table may name its one quantity in a column such as `target`.
         named = [str(column[0]) for column in schema.constants.values()]
         variables = [dict.fromkeys([name or "", *named]) for name in schema.variables_of(d)]
-        present = _members_present(cases)
+        present, grid = cases.members_present(), None
+        if isinstance(cases, FieldCases):
+            from cp4gen.reading.fields.matching import known_grid
+
+            grid = known_grid(cases.grid)
         return cls(
             cases.members,
             d,
             cases.coordinates,
+            schema.options,
             variables=tuple(" ".join(filter(quantity, names)) for names in variables),
             units=tuple(units or "" for units in schema.units_of(d)),
             lead=schema.lead,
@@ -56,26 +79,42 @@ class Expected:
             leads=tuple(np.unique(leads).tolist()) if leads.dtype.kind in "iuf" else (),
             levels=() if cases.levels is None else tuple(cases.levels.tolist()),
             present=(int(present.min()), int(np.median(present))) if len(cases) else (),
+            spans_places=cases.spans_places,
+            grid=grid,
         )
 
-    def stored(self) -> dict[str, Any]:
-        """Return the plain values and arrays that `restored` takes."""
-        return asdict(self)
+    def stored(self) -> dict[str, dict[str, Any]]:
+        """Return the two sections of plain values and arrays that `restored` takes."""
+        own = {name: value for name, value in vars(self).items() if name != "grid"}
+        return {"expected": own, "grid": vars(self.grid) if self.grid else {}}
 
     @classmethod
-    def restored(cls, stored: dict[str, Any]) -> "Expected":
-        fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+    def restored(cls, sections: dict[str, dict[str, Any]]) -> "Expected":
+        own: Any = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in sections["expected"].items()
         }
-        return cls(**fields)
+        return cls(**own, grid=KnownGrid(**sections["grid"]) if sections["grid"] else None)
 
-    def conform(self, cases: Cases, *, axis_is_known: bool) -> Cases:
+    def conform(self, cases: Cases, *, axis_is_known: bool, may_lack: bool = False) -> Cases:
         """Return new cases in the calibration's order of coordinates and units, or refuse them.
 
-        If their units had to be converted, the result's `to_source` leads back to them.
+        If their units had to be converted, the result's `to_source` leads back to them. If they
+        `may_lack` places, those are added with no values.
         """
+        if isinstance(cases, FieldCases) != (self.grid is not None):
+            raise ValueError(
+                f"the predictor was {'not ' * (not self.grid)}calibrated on whole fields, unlike these"
+            )
+        if isinstance(cases, FieldCases) and self.grid:
+            from cp4gen.reading.fields.matching import on_known_grid
+
+            cases = replace(
+                on_known_grid(cases, self.grid), coordinates=self.coordinates or cases.coordinates
+            )
+        elif may_lack and self.spans_places and cases.coordinates:
+            cases = self._with_absent_places(cases, cases.coordinates)
         new = Expected.of(cases)
-        self._check_shape(cases, axis_is_known)
+        self._check_shape(cases, axis_is_known or self.grid is not None)
         self._check_members(new)
         order = self._order(new)
         if order != list(range(self.dimension)):
@@ -89,6 +128,12 @@ class Expected:
                 )
         self._check_leads(new)
         return self._in_our_units(cases, [new.units[j] for j in order])
+
+    def _with_absent_places(self, cases: Cases, names: tuple[str, ...]) -> Cases:
+        if not set(names) < set(self.coordinates or ()):
+            return cases
+        order = [names.index(name) if name in names else -1 for name in self.coordinates or ()]
+        return replace(cases.with_coordinates(order), coordinates=self.coordinates)
 
     def _check_shape(self, cases: Cases, axis_is_known: bool) -> None:
         transposed = not axis_is_known and cases.members != self.members == len(cases)
@@ -180,18 +225,16 @@ class Expected:
         converted = {name: ours.get(text, text) for name, text in cases.schema.units.items()}
         if len(ours) < len({pair for pair in pairs if pair[1]}):  # One unit became two.
             converted = {}
+        times, plus = map(cases.by_coordinate, (scale, offset))
         return replace(
             cases,
-            ensembles=cases.ensembles * scale + offset,
-            observations=None if cases.observations is None else cases.observed * scale + offset,
-            schema=replace(cases.schema, units=converted),
+            ensembles=cases.ensembles * times + plus,
+            observations=None if cases.observations is None else cases.observed * times + plus,
+            schema=replace(cases.schema, units=converted, source_units=cases.schema.units),
             to_source=(1 / scale, -offset / scale),
         )
 
 
-def _members_present(cases: Cases) -> np.ndarray:
-    present = np.full(len(cases), cases.members)
-    for block in cases.blocks():
-        if np.isnan(cases.ensembles[block].min()):
-            present[block] -= np.isnan(cases.ensembles[block]).any(axis=2).sum(axis=1)
-    return present
+def places_may_lack(cases: Cases, takes_fields: bool, like: Expected | None) -> bool:
+    """Whether these are stations, which come and go, for a method that allows for that."""
+    return takes_fields and (cases.spans_places or bool(like and like.spans_places))

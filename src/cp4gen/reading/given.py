@@ -1,11 +1,17 @@
-"""What a caller passes in memory, as `Cases` and points. pandas is imported only if it is used."""
+"""What a caller passes, as `Cases` and points. pandas is imported only if it is used."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from cp4gen.core.cases import Cases, checked_cases
+from cp4gen.core.case_checks import checked_cases
+from cp4gen.core.cases import Cases
 from cp4gen.core.checks import as_floats, is_labelled, with_pandas_frame
+from cp4gen.core.fields import FieldCases
+from cp4gen.reading.expected import Expected, places_may_lack
+
+_OPTIONS = {"member", "joint", "variable", "select", "observed", "roles"}
 
 
 def as_cases(
@@ -15,28 +21,63 @@ def as_cases(
     member_axis: int | str | None = None,
     groups: Any = None,
     confidence: Any = None,
+    features: Any = None,
+    observe: bool | None = False,
     partial: bool = False,
+    fields: bool = False,
+    like: Expected | None = None,
+    **options: Any,
 ) -> Cases:
     """Check a caller's input and lay it out as `Cases`, without copying plain arrays.
 
-    With `partial`, a case's observation may be missing in some of its coordinates.
+    Files and labelled data take the readers' `options`. With `observe`, the cases are to be
+    learned from or measured, and with None they have such observations as there are. `partial`,
+    `fields` and `like` are as in a `Request`.
     """
+    if unknown := options.keys() - _OPTIONS:
+        raise TypeError(f"there is no keyword {min(unknown)!r}")
     ensembles, observations, groups, confidence = map(
         with_pandas_frame, (ensembles, observations, groups, confidence)
     )
     if _has_no_names(ensembles):
         dims = ensembles.dims
         member_axis = dims.index(member_axis) if member_axis in dims else member_axis
-    elif is_labelled(ensembles):
+    elif is_labelled(ensembles) or _are_files(ensembles):
         from cp4gen.reading.labelled import label_cases
 
         observations = np.asarray(observations) if _has_no_names(observations) else observations
-        matched = label_cases(ensembles, observations, member_axis, groups, confidence)
+        options |= {"partial": partial, "fields": fields, "like": like}
+        member = options.pop("member", member_axis)
+        matched = label_cases(ensembles, observations, member, groups, confidence, observe, options)
         ensembles, observations, groups, confidence = matched
+    elif like and like.grid and not isinstance(ensembles, FieldCases):
+        raise ValueError("the predictor was calibrated on fields, so it takes xarray data or files")
+    elif options:
+        raise ValueError(f"`{min(options)}` is for files and labelled data, not for plain arrays")
     elif isinstance(ensembles, Cases) and observations is not None:
+        if isinstance(ensembles, FieldCases):
+            raise ValueError("fields are read with their observations, and take no others")
         observations = as_points(observations, ensembles.labels, ensembles.coordinates)
+    may_lack = isinstance(ensembles, Cases) and places_may_lack(ensembles, fields, like)
     given = {"member_axis": member_axis, "groups": groups, "confidence": confidence}
-    return checked_cases(ensembles, observations, **given, partial=partial)
+    cases = checked_cases(
+        ensembles,
+        observations,
+        **given,
+        features=features,
+        partial=partial,
+        places_may_lack=may_lack,
+    )
+    if (isinstance(cases, FieldCases) and observe is not False) or (may_lack and observe):
+        from cp4gen.reading.ensemble_files import usable
+
+        return usable(cases, partial or may_lack)
+    return cases
+
+
+def _are_files(data: Any) -> bool:
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return isinstance(first, str | PathLike)
 
 
 def _has_no_names(data: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from cp4gen.core.schema import Schema
 from cp4gen.reading.formats import cf
-from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, labels_field, select_in
+from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, labels_form, select_in
 from cp4gen.reading.formats.kinds import GRIDS, format_of, naming
 from cp4gen.reading.formats.stores import open_store
 from cp4gen.reading.names import PLACE_ROLES
@@ -67,6 +67,6 @@ def _described(dataset: xr.Dataset, request: Request) -> tuple[xr.Dataset, Schem
     # One place shows the roles of the labels as well as a million do.
     places = [name for name in (*array.dims, *array.coords) if roles[str(name)] in PLACE_ROLES]
     corner = {dim: slice(1) for name in places for dim in array[name].dims}
-    source = with_time_roles(labels_field(dataset, array.isel(corner), schema, request), True)
+    source = with_time_roles(labels_form(dataset, array.isel(corner), schema, request), True)
     lazy = {n: cf.without_invalid(dataset[n]) for n in schema.variables if dataset[n].chunks}
     return dataset.assign(lazy), replace(source.schema, places=tuple(sorted({*map(str, places)})))

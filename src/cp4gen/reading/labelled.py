@@ -1,6 +1,7 @@
 """pandas and xarray input to a predictor: matched by label, and kept in the caller's order."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,43 +10,100 @@ import pandas as pd
 
 from cp4gen.core.cases import Cases
 from cp4gen.core.checks import is_labelled
-from cp4gen.core.schema import CASE, VALUE
+from cp4gen.core.schema import CASE, VALUE, Schema
 from cp4gen.core.text import listed
 from cp4gen.reading.alignment import confidence_for, join, with_observations
 from cp4gen.reading.assembly import Grid, assemble
-from cp4gen.reading.ensemble_files import groups_by
-from cp4gen.reading.fields import Field
+from cp4gen.reading.ensemble_files import groups_by, read_if_fields, read_request
+from cp4gen.reading.expected import Expected
 from cp4gen.reading.formats import column_roles
-from cp4gen.reading.formats.grids import member_names
-from cp4gen.reading.formats.stores import open_store
 from cp4gen.reading.formats.tables import as_table
 from cp4gen.reading.labels import clean_keys, describe, spelled_as
+from cp4gen.reading.long_form import LongForm
 from cp4gen.reading.names import LABEL_ROLES, as_tuple, find_name, is_observed, role_of
 from cp4gen.reading.request import Request
 from cp4gen.reading.sources import read_forecasts, read_observations
 
 
 def label_cases(
-    ensembles: Any, observations: Any, member: int | str | None, groups: Any, confidence: Any
+    ensembles: Any,
+    observations: Any,
+    member: int | str | None,
+    groups: Any,
+    confidence: Any,
+    observe: bool | None = False,
+    options: Mapping[str, Any] = {},
 ) -> tuple[Cases, Any, Any, Any]:
     """Lay out labelled ensembles, with cases and coordinates in the order they first occur.
 
     Returns the cases, and the observations, groups and confidence in their order: matched by label
-    if they have any, and else as they are. No case is left out.
+    if they have any, and else as they are. No case is left out, unless files are read.
 
     >>> members = pd.DataFrame({"m1": [1.0, 3.0], "m2": [2.0, 4.0]}, index=["a", "b"])
     >>> label_cases(members, pd.Series({"b": 3.5, "a": 1.5}), None, None, None)[1].tolist()
     [[1.5], [3.5]]
     """
+    options = {**_as_in_calibration(ensembles, options.get("like"), groups), **options}
+    if isinstance(groups, str):
+        options["group"], groups = groups, None
+    request = Request.of(**options, member=_member_name(ensembles, member))
+    if not is_labelled(ensembles):
+        cases: Cases | None = read_request(ensembles, observations, request, observe)
+    else:
+        cases = read_if_fields([ensembles], observations, request, observe)
+    if cases is None:
+        given = _laid_out(ensembles, observations, member, groups, confidence, observe, request)
+        cases, observations, groups, confidence = given
+    else:
+        labels, observations = pd.DataFrame(cases.labels), None
+        groups = _groups(labels, groups) if is_labelled(groups) else groups
+    joint = None if request.joint is None else [*request.joint] or ["none"]
+    kept = {name: x for name, x in (("joint", joint), ("group", request.group)) if x}
+    schema = replace(cases.schema or Schema(), options=kept | {"plain_arrays": False})
+    groups = groups_by(cases, request.group) if request.group else groups
+    return replace(cases, schema=schema), observations, groups, confidence
+
+
+def _as_in_calibration(data: Any, like: Expected | None, groups: Any) -> dict[str, Any]:
+    """The `joint` and the `group` that a predictor had, where this data has their labels."""
+    if like is None:
+        return {}
+    kept = {} if groups is not None else {"group": like.reading.get("group")}
+    names = [*getattr(data, "dims", ()), *getattr(data, "coords", getattr(data, "columns", ()))]
+    joint = as_tuple(like.reading.get("joint"))
+    has_labels = not is_labelled(data) or all(find_name(n, [*names, "none"]) for n in joint)
+    return kept | ({"joint": joint} if joint and has_labels else {})
+
+
+def _member_name(data: Any, member: int | str | None) -> int | str | None:
+    if not (isinstance(member, int | np.integer) and hasattr(data, "dims")):
+        return member
+    if not -len(dims := list(data.dims)) <= member < len(dims):
+        raise ValueError(f"member_axis={member} is no axis of the dimensions {tuple(dims)}")
+    return dims[member]
+
+
+def _laid_out(
+    ensembles: Any,
+    observations: Any,
+    member: int | str | None,
+    groups: Any,
+    confidence: Any,
+    observe: bool | None,
+    request: Request,
+) -> tuple[Cases, Any, Any, Any]:
     if isinstance(ensembles, pd.DataFrame) and member in (0, -2):
         ensembles = ensembles.T
         confidence = confidence if confidence is None else np.transpose(confidence)
     elif member in (0, -getattr(ensembles, "ndim", 0)) and not is_labelled(confidence):
         confidence = confidence if confidence is None else np.transpose(confidence)
     try:
-        request = _request(ensembles, member)
-        request = replace(request, group=groups if isinstance(groups, str) else None)
-        forecast, _, weights = read_forecasts([ensembles], request, with_observed=False)
+        if isinstance(ensembles, (pd.DataFrame, pd.Series)):
+            usual = _table_request(ensembles, member)
+            joint = usual.joint if request.joint is None else request.joint
+            request = replace(request, member=usual.member, joint=joint)
+        beside = observe is not False and observations is None
+        forecast, observed, weights = read_forecasts([ensembles], request, beside)
     except ValueError as error:
         raise ValueError(str(error).replace("`member`", "`member_axis`")) from None
     grid = assemble(forecast, request, keep_order=True)
@@ -57,47 +115,15 @@ def label_cases(
         warnings.warn(f"not used: {listed(left)}", stacklevel=4)
     if is_labelled(observations):
         observed = read_observations([_like(observations, ensembles, grid)], grid.forecast, request)
+    if observed and (beside or is_labelled(observations)):
         observations = with_observations(grid, observed).observations
-    if isinstance(groups, str):
-        groups = groups_by(cases, groups)
-    elif is_labelled(groups):
+    if is_labelled(groups):
         groups = _groups(grid.labels(), _like(groups, ensembles, grid))
     if is_labelled(confidence):
         weights, confidence = _confidence(confidence, ensembles, grid, request), None
     if weights and confidence is None:
         confidence = confidence_for(grid, weights)
     return cases, observations, groups, confidence
-
-
-def _request(ensembles: Any, member: int | str | None) -> Request:
-    if isinstance(ensembles, (pd.DataFrame, pd.Series)):
-        return _table_request(ensembles, member)
-    if not hasattr(ensembles, "loc"):  # A tree of datasets.
-        return Request(member=as_tuple(member))
-    dims = list(ensembles.dims)
-    if isinstance(member, (int, np.integer)):
-        if not -len(dims) <= member < len(dims):
-            raise ValueError(f"member_axis={member} is no axis of the dimensions {tuple(dims)}")
-        member = dims[member]
-    with open_store(ensembles) as store:
-        request = Request(member=tuple(member_names(store.groups[""], Request(as_tuple(member)))))
-    others = [str(dim) for dim in dims if dim not in request.member]
-    lone_times = [n for n, label in ensembles.coords.items() if not label.ndim and _is_start(label)]
-    if len(others) == 1 and lone_times and not _is_start(ensembles[others[0]]):
-        others.insert(0, "time")  # One forecast, picked out of several.
-    if len(others) != 2 or not hasattr(ensembles, "ndim"):
-        return request
-    # As with plain arrays, one of the two is the cases and the other the coordinates.
-    ranking = {"case": 0, "start": 0, "time": 0, "lead": 2, "coordinate": 2}
-    across = sorted(others, key=lambda dim: ranking.get(role_of(dim) or "", 1))[1]
-    along = [str(name) for name, label in ensembles.coords.items() if label.dims == (across,)]
-    if isinstance(ensembles.indexes.get(across), pd.MultiIndex):
-        along.remove(across)
-    return replace(request, joint=(across,) if across in along or not along else tuple(along))
-
-
-def _is_start(label: Any) -> bool:
-    return label.dtype.kind == "M" or role_of(label.name) in ("case", "start", "time")
 
 
 def _table_request(data: pd.DataFrame | pd.Series, member: int | str | None) -> Request:
@@ -162,7 +188,7 @@ def _groups(cases: pd.DataFrame, data: Any) -> np.ndarray:
     return np.asarray(names)[codes[found]]
 
 
-def _confidence(data: Any, ensembles: Any, grid: Grid, request: Request) -> Field:
+def _confidence(data: Any, ensembles: Any, grid: Grid, request: Request) -> LongForm:
     is_column = isinstance(data, pd.Series) and not any(data.index.names)
     if isinstance(data, pd.DataFrame) and hasattr(ensembles, "coords"):
         data, request = data.rename_axis(columns="member").stack(future_stack=True), Request()

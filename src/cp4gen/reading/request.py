@@ -11,6 +11,7 @@ from cp4gen.core.schema import VARIABLE
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.dates import parse_dates
 from cp4gen.reading.durations import SECONDS, unit_named
+from cp4gen.reading.expected import Expected
 from cp4gen.reading.labels import (
     NUMBER,
     as_timedelta,
@@ -29,7 +30,7 @@ class Request:
     """The options of `read_ensembles`. An empty tuple, or None for `joint`, leaves it open.
 
     `offered` gathers the labels that the sources had under each name in `select`, since a label
-    is only lacking once all of them are read.
+    is only lacking once all of them are read. New cases are formed `like` a predictor's.
     """
 
     member: tuple[Any, ...] = ()
@@ -40,6 +41,9 @@ class Request:
     observed: tuple[str, ...] = ()
     roles: Mapping[str, str] = field(default_factory=dict)
     reduce: str | None = None
+    partial: bool = False
+    fields: bool = False
+    like: Expected | None = None
     offered: dict[str, list[pd.Series]] = field(default_factory=dict)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What every field goes through once its sources are joined, whatever their format."""
+"""What every long form goes through once its sources are joined, whatever their format."""
 
 import re
 from collections import Counter
@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cp4gen.core.schema import VALUE, VARIABLE
+from cp4gen.core.schema import VALUE, VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.cells import as_numbers
 from cp4gen.reading.codes import count, first_rows, row_codes
-from cp4gen.reading.fields import Field
 from cp4gen.reading.labels import clean_labels
+from cp4gen.reading.long_form import LongForm
 from cp4gen.reading.missing import fill_values
 from cp4gen.reading.names import CONTROL, UNITS, find_name, is_truth
 from cp4gen.reading.request import Request
@@ -28,16 +28,13 @@ _RUN = re.compile(rf"(?:.* )?(?:{CONTROL}|hres|det|deterministic|operational|mai
 UNITS_HINT = '; `roles={"units": "unused"}` takes the numbers as they are'
 
 
-def settled_forecasts(forecast: Field, request: Request) -> tuple[Field, Field | None]:
+def settled_forecasts(forecast: LongForm, request: Request) -> tuple[LongForm, LongForm | None]:
     """Forecasts with true members alone, one unit for each variable, and their start and lead.
 
     With them come the observations, if those were given as a member.
     """
     forecast, observed = _true_members(forecast, request)
-    forecast = with_time_roles(_in_one_unit(_without_fill_values(forecast, request)), True)
-    if not find_name("step", request.select):
-        forecast = with_monthly_steps(forecast)
-    forecast = with_start_and_lead(forecast)
+    forecast = with_times(_in_one_unit(_without_fill_values(forecast, request)), request)
     # No source has the labels that were worked out from others, so they are selected only now.
     names = forecast.keys.columns.drop([VARIABLE, UNITS], errors="ignore")
     kept = request.unselecting(request.offered).kept(names, forecast.selectable)
@@ -45,31 +42,48 @@ def settled_forecasts(forecast: Field, request: Request) -> tuple[Field, Field |
     return forecast.without(~np.all([*kept.values()], axis=0)), observed
 
 
-def settled_observations(observed: Field, request: Request, is_beside: bool = False) -> Field:
+def with_times(forecast: LongForm, request: Request) -> LongForm:
+    """Forecasts with the roles of their times, and with a start and a lead if those follow."""
+    forecast = with_time_roles(forecast, True)
+    if not find_name("step", request.select):
+        forecast = with_monthly_steps(forecast)
+    return with_start_and_lead(forecast)
+
+
+def settled_observations(observed: LongForm, request: Request, is_beside: bool = False) -> LongForm:
     """Observations with no fill values, and with the roles of their times."""
     observed = with_time_roles(_without_fill_values(observed, request), is_forecast=is_beside)
     return with_start_and_lead(observed) if observed.schema.start else observed
 
 
-def _true_members(forecast: Field, request: Request) -> tuple[Field, Field | None]:
-    """A member called "obs" is the observation, and one called "mean" or "sd" is no member."""
-    members, names = forecast.members, forecast.schema.members
+def _true_members(forecast: LongForm, request: Request) -> tuple[LongForm, LongForm | None]:
     if forecast.quantiles:
-        levels = as_numbers(members.rename(names[0]))
-        levels = levels / 100 if levels.max(initial=0) > 1 else levels
-        return replace(forecast, members=clean_labels(pd.Series(levels)).astype(float)), None
-    if members.dtype.kind in "biufmM":
-        return forecast, None
-    texts = list(map(str, members))
-    seen = [text for text in set(texts) if is_truth(text) or find_name(text, request.observed)]
-    asked = len(request.member) > 1 or any(find_name(name, request.select) for name in names)
-    others = [] if asked else [text for text in _summaries(set(texts)) if text not in seen]
+        return replace(forecast, members=levels_of(forecast.members, forecast.schema)), None
+    seen, others = false_members(forecast.members, forecast.schema, request)
     if not seen + others:
         return forecast, None
+    texts = list(map(str, forecast.members))
     observed = forecast.only(np.isin(texts, seen)[forecast.member])
     forecast = forecast.only(~np.isin(texts, seen + others)[forecast.member])
     forecast = forecast.leaving(others, "a summary, or not named like a member")
     return forecast, observed.saying(observed=tuple(seen), unused={}) if seen else None
+
+
+def levels_of(members: pd.Series, schema: Schema) -> pd.Series:
+    """The levels of members that are quantiles or percentiles, from 0 to 1."""
+    levels = as_numbers(members.rename(schema.members[0]))
+    levels = levels / 100 if levels.max(initial=0) > 1 else levels
+    return clean_labels(pd.Series(levels)).astype(float)
+
+
+def false_members(members: pd.Series, schema: Schema, request: Request) -> tuple[list, list]:
+    """The labels of the observation, such as "obs", and of summaries, such as "mean" or "sd"."""
+    if members.dtype.kind in "biufmM":
+        return [], []
+    texts = set(map(str, members))
+    seen = [text for text in texts if is_truth(text) or find_name(text, request.observed)]
+    asked = len(request.member) > 1 or any(find_name(n, request.select) for n in schema.members)
+    return seen, [] if asked else [text for text in _summaries(texts) if text not in seen]
 
 
 def _summaries(labels: set[str]) -> list[str]:
@@ -87,7 +101,7 @@ def _summaries(labels: set[str]) -> list[str]:
     return sorted(filter(is_summary, labels))
 
 
-def _without_fill_values(source: Field, request: Request) -> Field:
+def _without_fill_values(source: LongForm, request: Request) -> LongForm:
     keys = source.keys
     names = [*source.named("coordinate"), *([UNITS] if UNITS in keys else [])]
     kinds, values = row_codes(keys, names), source.values
@@ -110,7 +124,7 @@ def _without_fill_values(source: Field, request: Request) -> Field:
     return replace(source, keys=keys, values=values)
 
 
-def _in_one_unit(forecast: Field) -> Field:
+def _in_one_unit(forecast: LongForm) -> LongForm:
     """Convert each quantity to the first unit that a source gives it."""
     keys = forecast.keys
     if UNITS not in keys:

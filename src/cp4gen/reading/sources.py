@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from cp4gen.core.checks import is_labelled, with_pandas_frame
-from cp4gen.reading.fields import Contents, Field, concatenate
 from cp4gen.reading.formats.batches import read_tables
 from cp4gen.reading.formats.columns import table_contents, table_observations
 from cp4gen.reading.formats.grids import dataset_observations, store_contents
 from cp4gen.reading.formats.hubverse import MODEL_OUTPUT, TARGET_DATA, TRUTHS, table_path
 from cp4gen.reading.formats.kinds import GRIDS, SUFFIXES, format_of, is_zarr, naming
 from cp4gen.reading.formats.stores import open_store
+from cp4gen.reading.long_form import Contents, LongForm, concatenate
 from cp4gen.reading.request import Request
 from cp4gen.reading.settling import settled_forecasts, settled_observations
 
@@ -159,7 +159,7 @@ def read_forecasts(sources: Sequence[Any], request: Request, with_observed: bool
         return Contents(forecast, seen and settled_observations(seen, request, True), confidence)
 
 
-def read_observations(sources: Sequence[Any], forecast: Field, request: Request) -> Field:
+def read_observations(sources: Sequence[Any], forecast: LongForm, request: Request) -> LongForm:
     """The observations in sources of their own, joined and settled."""
     parts = _read_each(
         sources,

@@ -12,15 +12,15 @@ from cp4gen.core.text import listed, name_key
 from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.codes import constant_within, ranks
 from cp4gen.reading.durations import MONTHS, SECONDS
-from cp4gen.reading.fields import LOST_BOUNDS, Field, Span
 from cp4gen.reading.labels import clean_labels, duration_numbers, is_time, spelling
+from cp4gen.reading.long_form import LOST_BOUNDS, LongForm, Span
 from cp4gen.reading.names import PLACE_ROLES
 
 # How much of a time in ISO 8601 names its period.
 _DIGITS = {"year": 4, "month": 7, "day": 10}
 
 
-def with_time_roles(source: Field, is_forecast: bool) -> Field:
+def with_time_roles(source: LongForm, is_forecast: bool) -> LongForm:
     """Say in the schema which labels are the start, the lead and the valid time."""
     start, lead, valid, plain = (_only(source, r) for r in ("start", "lead", "valid", "time"))
     if is_forecast and start is None and (valid or plain):
@@ -36,7 +36,7 @@ def with_time_roles(source: Field, is_forecast: bool) -> Field:
     return source if lead is None else _with_lead(source, lead, source.keys[lead])
 
 
-def _only(source: Field, role: str) -> str | None:
+def _only(source: LongForm, role: str) -> str | None:
     """Of the labels with one role: a date, or a lead with a unit, or the one that varies most."""
     keys, names = source.keys, source.named(role)
     dated = [name for name in names if is_time(keys[name])]
@@ -53,7 +53,7 @@ def _only(source: Field, role: str) -> str | None:
     return max(dated or timed or names, key=lambda name: keys[name].nunique(), default=None)
 
 
-def _with_lead(source: Field, name: str, lead: pd.Series, unit: str | None = None) -> Field:
+def _with_lead(source: LongForm, name: str, lead: pd.Series, unit: str | None = None) -> LongForm:
     """Leads are numbers with a unit, as files hold them."""
     unit = unit or source.lead_units.get(name)
     if lead.dtype.kind == "m":
@@ -63,7 +63,7 @@ def _with_lead(source: Field, name: str, lead: pd.Series, unit: str | None = Non
     return source.with_label(name, lead, "lead").saying(lead_unit=unit)
 
 
-def with_start_and_lead(source: Field) -> Field:
+def with_start_and_lead(source: LongForm) -> LongForm:
     """Add the start or the lead where the other one and the valid time give it."""
     keys, schema = source.keys, source.schema
     if schema.valid is None or not is_time(keys[schema.valid]):
@@ -85,7 +85,7 @@ def with_start_and_lead(source: Field) -> Field:
     return _with_lead(source, "lead", pd.to_timedelta(lead))
 
 
-def with_monthly_steps(source: Field) -> Field:
+def with_monthly_steps(source: LongForm) -> LongForm:
     """Read monthly means as cfgrib lays them out: each `step` ends its month.
 
     Steps then differ from start to start, and the starts of a lagged ensemble from member to
@@ -98,7 +98,7 @@ def with_monthly_steps(source: Field) -> Field:
     if source.keys["step"].min() * seconds < 28 * SECONDS["days"]:
         return source
     has_values = np.bincount(source.row[~np.isnan(source.values)], minlength=len(source.keys)) > 0
-    filled = source.without(~has_values)
+    filled = source.without(~has_values & has_values.any())  # Fields leave their values unread.
     ends = valid_times(filled)
     if ends.dtype.kind != "M" or _hours(ends) != {0} or ends.dt.day.max() > 1:
         return source
@@ -109,7 +109,7 @@ def with_monthly_steps(source: Field) -> Field:
     return filled.noting("Each step was read as the month that it ends.")
 
 
-def has_valid_time(source: Field) -> bool:
+def has_valid_time(source: LongForm) -> bool:
     """Whether it is a label, or a start and a lead with a unit give it."""
     start, lead, unit = source.schema.start, source.schema.lead, source.schema.lead_unit
     if source.schema.valid or not (start and lead and unit):
@@ -117,7 +117,7 @@ def has_valid_time(source: Field) -> bool:
     return is_time(source.keys[start]) and source.keys[lead].dtype.kind in "iuf"
 
 
-def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
+def valid_times(source: LongForm, on_clock: bool = False) -> pd.Series:
     """The time that each row is for, in UTC or on the source's own clock, named for its origin."""
     keys, schema = source.keys, source.schema
     read = source.clock if on_clock else keys.__getitem__
@@ -146,7 +146,7 @@ def valid_times(source: Field, on_clock: bool = False) -> pd.Series:
     return valid.rename(formula)
 
 
-def near_valid_times(times: pd.Series, forecast: Field) -> np.ndarray:
+def near_valid_times(times: pd.Series, forecast: LongForm) -> np.ndarray:
     """Which times could observe a forecast, whatever period they stand for."""
     valid = valid_times(forecast) if has_valid_time(forecast) else pd.Series()
     if not valid.dtype.kind == times.dtype.kind == "M":
@@ -155,7 +155,7 @@ def near_valid_times(times: pd.Series, forecast: Field) -> np.ndarray:
     return times.between(valid.min() - margin, valid.max() + margin).to_numpy()
 
 
-def known_times(source: Field) -> pd.Series | None:
+def known_times(source: LongForm) -> pd.Series | None:
     """When each row's observation is complete, if the source gives that apart from the start."""
     if not (source.schema.start and has_valid_time(source)):
         return None
@@ -200,13 +200,13 @@ def _hours(times: pd.Series) -> set[float]:
     return {time.hour + time.minute / 60 + time.second / 3600 for time in times.dropna().unique()}
 
 
-def _period(source: Field) -> str | None:
+def _period(source: LongForm) -> str | None:
     """What a source says its times stand for. A lead in months or years says so too."""
     by_lead = {"months": "month", "years": "year"}.get(source.schema.lead_unit or "")
     return by_lead or (source.span and source.span.period) or None
 
 
-def comparable_times(forecast: Field, observed: Field) -> tuple[pd.Series, pd.Series]:
+def comparable_times(forecast: LongForm, observed: LongForm) -> tuple[pd.Series, pd.Series]:
     """The times of forecasts and observations, as labels that are equal where they belong together.
 
     Each stands for the period that its source declares. Where none is declared, an observation
@@ -232,7 +232,9 @@ def comparable_times(forecast: Field, observed: Field) -> tuple[pd.Series, pd.Se
     return ours, theirs
 
 
-def _check_long_period(period: str, sides: tuple[Field, Field], clocks: list[pd.Series]) -> None:
+def _check_long_period(
+    period: str, sides: tuple[LongForm, LongForm], clocks: list[pd.Series]
+) -> None:
     """Refuse to place times in a month or a year that they may not be for."""
     for side, times in zip(sides, clocks, strict=True):
         texts = pd.Series([spelling(time) for time in times.dropna().unique()])
@@ -250,7 +252,7 @@ def _check_long_period(period: str, sides: tuple[Field, Field], clocks: list[pd.
 
 
 def _common_period(
-    forecast: Field, observed: Field, times: list[pd.Series], clocks: list[pd.Series]
+    forecast: LongForm, observed: LongForm, times: list[pd.Series], clocks: list[pd.Series]
 ) -> str | None:
     ours, theirs = _period(forecast), _period(observed)
     if ours not in (None, "point", theirs) and theirs not in (None, "point"):

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cp4gen.assessment.evaluation import Assessment
+from cp4gen.assessment.values import MAPS, ValueMeasures
+from cp4gen.bands.band import Band
 from cp4gen.bands.sets import Bands
-from cp4gen.bands.skill import Skill
+from cp4gen.conformal.predictor import Predictor
 from cp4gen.core.cases import Cases, coordinate_names
-from cp4gen.core.summaries import Coverage, FieldSummary, Summary
+from cp4gen.core.fields import FieldCases
+from cp4gen.core.summaries import Coverage, Summary
 from cp4gen.core.text import display, from_logarithm
 from cp4gen.files.atomic import PathLike, write_text
 from cp4gen.files.strict_json import strict_json
-from cp4gen.metrics import Assessment
 from cp4gen.reports.fans import fans_of, series_of
 from cp4gen.reports.gallery import gallery
 
@@ -44,17 +47,16 @@ table { border-collapse: collapse; width: 100%; white-space: nowrap; font-size: 
 th, td { text-align: right; padding: .15rem .5rem; font-variant-numeric: tabular-nums; }
 td:first-child { text-align: left; } tr:nth-child(even) { background: #f2f5f8; }
 """
-_MOST_ROWS, _MOST_SERIES = 24, 3
+_MOST_ROWS, _MOST_SERIES, _MOST_LAYERS = 24, 3, 6
 
 
-def alerts(summary: Summary | FieldSummary) -> list[str]:
+def alerts(summary: Summary) -> list[str]:
     """Return what the user must know about an evaluation, if anything."""
     found, target, shift = [], 1 - summary.alpha, summary.shift
     if summary.coverage_high < target:
         found.append(f"Coverage is {summary.coverage:.1%}, below the {target:.1%} asked for.")
     if shift.shifted:
-        tracking = ", or follow the drift with `online=True`" * isinstance(summary, Summary)
-        remedy = f"Calibrate on recent cases{tracking}."
+        remedy = "Calibrate on recent cases, or follow the drift with `online=True`."
         found.append(
             "The new scores no longer look like the calibration scores: they are "
             f"{shift.direction} (p = {shift.p_value:.1g}), so the guarantee may not hold. "
@@ -76,22 +78,18 @@ def alerts(summary: Summary | FieldSummary) -> list[str]:
 
 
 def write_report(
-    path: PathLike,
-    title: str,
-    warnings: Sequence[str],
-    assessment: Assessment,
-    learned: Mapping[str, Any],
+    path: PathLike, title: str, warnings: Sequence[str], assessment: Assessment, model: Predictor
 ) -> None:
-    summary, cases, sets, _, skill = assessment
+    (summary, cases, sets, _, values), learned = assessment, model.calibration_.learned
     # What Auto learned of each coordinate is in the table.
     remarks = [*cases.notes, "" if learned.get("too_narrow") else learned.get("summary", "")]
-    sections = [
-        coordinate_table(summary, learned),
-        *(section(*parts) for parts in _charts(assessment)),
-    ]
-    if isinstance(sets, Bands) and skill:
-        remarks.insert(0, promise(sets, summary.alpha))
-        sections = [*_band_sections(summary, cases, sets, skill), *sections]
+    sections = [coordinate_table(summary, learned), *(section(*x) for x in _charts(assessment))]
+    if isinstance(model, Band):
+        remarks.insert(0, promise(model))
+    if isinstance(cases, FieldCases):
+        sections.insert(0, _map_section(summary, cases, values))
+    elif isinstance(model, Band):
+        sections = [*_band_sections(summary, cases, sets, values), *sections]
     else:
         explanation = (
             "From the least to the most uncertain ensemble. Above two dimensions a set is "
@@ -101,17 +99,6 @@ def write_report(
         )
         picture = gallery(sets, cases, "", summary.method)
         sections.append(section("Some of the sets", explanation, picture))
-    write_page(path, title, remarks, summary, warnings, sections)
-
-
-def write_page(
-    path: PathLike,
-    title: str,
-    remarks: Sequence[str],
-    summary: Summary | FieldSummary,
-    warnings: Sequence[str],
-    sections: Sequence[str],
-) -> None:
     page = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -129,11 +116,11 @@ def write_page(
     write_text(path, "\n".join(page))
 
 
-def _figures(summary: Summary | FieldSummary) -> Iterator[tuple[str, str]]:
+def _figures(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "coverage", f"{summary.coverage:.1%}"
     yield "95% interval", f"{100 * summary.coverage_low:.1f}-{summary.coverage_high:.1%}"
     yield "median width", display(summary.median_width)
-    if isinstance(summary, FieldSummary) or summary.crps is not None:
+    if summary.crps is not None:
         for name, ours, raw in _scores(summary):
             yield name, f"{display(ours)} <small>raw {display(raw)}</small>"
         return
@@ -143,7 +130,7 @@ def _figures(summary: Summary | FieldSummary) -> Iterator[tuple[str, str]]:
     yield "empty sets", f"{summary.empty_share:.1%}"
 
 
-def _scores(summary: Summary | FieldSummary) -> list[tuple[str, float, float]]:
+def _scores(summary: Summary) -> list[tuple[str, float, float]]:
     pairs = {
         "interval score": (summary.interval_score, summary.raw_interval_score),
         "CRPS": (summary.crps, summary.raw_crps),
@@ -151,21 +138,39 @@ def _scores(summary: Summary | FieldSummary) -> list[tuple[str, float, float]]:
     return [(name, a, b) for name, (a, b) in pairs.items() if a is not None and b is not None]
 
 
-def promise(bands: Any, alpha: float) -> str:
+def promise(bands: Band) -> str:
     what = {"all": "all values of a case at once", "each": "each value on its own"}.get(
         str(bands.cover)
     ) or f"at least {100 * float(bands.cover):g}% of a case's values"
     kind = "The bands" if bands.side == "both" else f"The {bands.side} bounds"
     return (
-        f"{kind} are meant to hold {what}, {100 * (1 - alpha):g}% of the time. The scores, and the "
-        "raw ensemble's figures, are those of each value on its own; less is better."
+        f"{kind} are meant to hold {what}, {100 * (1 - bands.alpha):g}% of the time. The scores, "
+        "and the raw ensemble's figures, are those of each value on its own; less is better."
     )
 
 
-def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -> Iterator[str]:
+def _map_section(summary: Summary, cases: FieldCases, values: ValueMeasures) -> str:
+    from cp4gen.reports.maps import layer_maps
+
+    seen, maps = np.flatnonzero(values.area.any(axis=0)), np.stack([*map(values.map, MAPS[:3])])
+    shown = seen[np.unique(np.linspace(0, len(seen) - 1, _MOST_LAYERS).round().astype(int))]
+    target = 1 - summary.alpha if summary.cover == "each" else summary.share_inside
+    explanation = (
+        f"{summary.share_inside:.1%} of all values were inside; on a latitude-longitude grid, shares "
+        "and scores are weighted by area. The maps are means over the starts, with grey where "
+        "nothing was observed. A point's coverage varies by chance, the more so with few starts."
+    ) + f" {len(shown)} of {len(seen)} layers are drawn." * (len(shown) < len(seen))
+    figures = (layer_maps(cases, layer, maps[:, layer], target) for layer in shown)
+    return section("Maps of bias, width and coverage", explanation, *figures)
+
+
+def _band_sections(
+    summary: Summary, cases: Cases, bands: Bands, values: ValueMeasures
+) -> Iterator[str]:
     from cp4gen.reports.charts import fan_chart, lead_chart
 
-    quartiles, rows = np.stack([skill.lower_quartile, skill.upper_quartile]), summary.by_coordinate
+    quartiles = np.stack([values.totals[f"{end}_quartile"] for end in ("lower", "upper")])
+    rows = summary.by_coordinate
     fans = [fan_chart(fan, bands, cases, quartiles) for fan in fans_of(cases)]
     yield section("Some of the forecasts", "From calm to very uncertain ensembles.", *fans)
     charts = [
@@ -183,7 +188,7 @@ def _band_sections(summary: Summary, cases: Cases, bands: Bands, skill: Skill) -
         yield section("Width and coverage by lead", explanation, *charts)
 
 
-def coordinate_table(summary: Summary | FieldSummary, learned: Mapping[str, Any]) -> str:
+def coordinate_table(summary: Summary, learned: Mapping[str, Any]) -> str:
     rows: list[dict[str, Any]] = []
     for position, row in enumerate(summary.by_coordinate):
         cells = {"": row.name, "bias": row.bias}
@@ -213,7 +218,7 @@ def coordinate_table(summary: Summary | FieldSummary, learned: Mapping[str, Any]
 def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
     from cp4gen.reports.charts import coverage_chart, level_chart, rank_chart, volume_chart
 
-    summary, cases, _, volumes, skill = assessment
+    summary, cases, _, volumes, _ = assessment
 
     def by(rows: Sequence[Coverage], labels: Sequence[str], wide: bool = False) -> Figure:
         return coverage_chart(rows, labels, 1 - summary.alpha, wide)
@@ -221,12 +226,6 @@ def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
     spreads = [f"up to\n{float(f'{part.to:.3g}'):g}" for part in summary.by_spread]
     starts = [str(strict_json(part.from_)) for part in summary.by_time]
     charts = [
-        (
-            "Coverage against level",
-            "At fixed levels, new cases that are like the calibration cases stay in the band. "
-            "Ties and small groups lift coverage above it.",
-            level_chart(summary.by_level),
-        ),
         (
             "Coverage by ensemble spread",
             "Fifths of the cases, with 95% intervals. The guarantee is on average: "
@@ -239,7 +238,13 @@ def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
             by(summary.by_time, starts),
         ),
     ]
-    if not skill:
+    if summary.by_level:
+        explanation = (
+            "At fixed levels, new cases that are like the calibration cases stay in the band. "
+            "Ties and small groups lift coverage above it."
+        )
+        charts.insert(0, ("Coverage against level", explanation, level_chart(summary.by_level)))
+    if summary.crps is None:
         explanation = "Empty sets and the whole space are left out."
         charts.append(("Volumes", explanation, volume_chart(volumes)))
     if summary.by_group:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cp4gen.conformal.rank import cases_needed, conformal_quantile
+from cp4gen import conformal_quantile
+from cp4gen.conformal.rank import cases_needed
 from cp4gen.core.checks import as_floats, check_whole
 from cp4gen.supervised.regression import (
     Floats,

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cp4gen.conformal.rank import conformal_quantile, conformal_rank
+from cp4gen import conformal_quantile
+from cp4gen.conformal.rank import conformal_rank
 from cp4gen.core.checks import as_floats
 from cp4gen.supervised.cross_bounds import Indices, aggregate, minmax_bounds, plus_bounds
 from cp4gen.supervised.regression import (

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from cp4gen.conformal.rank import conformal_quantile
+from cp4gen import conformal_quantile
 from cp4gen.supervised.classification import (
     Membership,
     Seed,
@@ -298,7 +298,9 @@ class ConformalRegressor(_SplitWrapper):
     True
     """
 
-    def __init__(self, estimator: Any, alpha: Levels = 0.1, *, conformity_score: str = "absolute") -> None:
+    def __init__(
+        self, estimator: Any, alpha: Levels = 0.1, *, conformity_score: str = "absolute"
+    ) -> None:
         self.estimator = estimator
         self.alpha = alpha
         self.conformity_score = conformity_score

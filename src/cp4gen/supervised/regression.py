@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cp4gen.conformal.rank import cases_needed, check_alpha, conformal_quantile, conformal_rank
+from cp4gen import conformal_quantile
+from cp4gen.conformal.rank import cases_needed, check_alpha, conformal_rank
 from cp4gen.core.checks import as_floats
 
 Floats = NDArray[np.float64]

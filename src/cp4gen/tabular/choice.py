@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cp4gen.auto.method import Auto
 from cp4gen.conformal.choice import TUNING_TOLERANCE, choose
 from cp4gen.conformal.holdout import holdout_mask, holdout_size
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.conformal.rank import cases_needed
-from cp4gen.core.cases import Cases
-from cp4gen.dataset import Rows
+from cp4gen.core.cases import TABLE, Cases
 from cp4gen.density.blend import Blend
 from cp4gen.density.cells import repeated_values, spread_over_cells
-from cp4gen.density.method import Density
+from cp4gen.density.method import Density, with_members
 from cp4gen.generative_models import FlowMatching
 from cp4gen.tabular.process import GaussianProcess
 
@@ -29,65 +29,59 @@ _SETS_MEASURED = 48
 _log = logging.getLogger("cp4gen")
 
 
-class Method(NamedTuple):
-    """A predictor, and the generator whose members it takes."""
+class Scoring(NamedTuple):
+    """A method, and the generator and the number of the members that it takes."""
 
-    predictor: Predictor
+    method: Predictor
     generator: Any
     members: int
 
-    def cases(self, x: np.ndarray, y: np.ndarray | None = None) -> Cases:
-        if isinstance(self.predictor, Density):
-            return self.predictor.cases(x, y)
-        return Cases(self.generator.sample(x, self.members, shared_noise=True), y)
+    def cases(self, rows: Cases) -> Cases:
+        if isinstance(self.method, Density):
+            return self.method.cases(rows)
+        return with_members(
+            rows, lambda x: (self.generator.sample(x, self.members, shared_noise=True), None)
+        )
 
 
-def calibrated_method(train: Rows, calibration: Rows, auto: Predictor, seed: int) -> Method:
-    """Train the generators, choose a method on a share of the calibration rows, and calibrate."""
-    alpha, (n, d) = auto.alpha, calibration.y.shape
-    spare = n - _FEWEST_TO_CHOOSE >= 2 * cases_needed(alpha)
-    held_out = _held_out(
-        calibration, holdout_size(n, alpha) or _FEWEST_TO_CHOOSE * spare, alpha, seed
+def rows_to_choose_on(n: int, d: int, alpha: float) -> int:
+    """Return how many of n rows to hold out; none if they could decide nothing."""
+    size = holdout_size(n, alpha) or _FEWEST_TO_CHOOSE * (
+        n - _FEWEST_TO_CHOOSE >= 2 * cases_needed(alpha)
     )
-    tuning, values = _some(calibration, held_out), repeated_values(train.y)
+    return size if d <= _MOST_FLOW_DIMENSIONS or size >= _FEWEST_FOR_AUTO else 0
+
+
+def chosen_scoring(
+    train: Cases, tuning: Cases, alpha: float, seed: int, device: str | None
+) -> Scoring:
+    """Train the generators, and choose among them and the methods on the `tuning` rows."""
+    x, values = train.features[TABLE], repeated_values(train.observed)
     # Auto's ellipsoids would shrink onto the values of a discrete response.
-    tries_auto = len(tuning.y) >= _FEWEST_FOR_AUTO and values is None
-    tries_flow = held_out.any() and d <= _MOST_FLOW_DIMENSIONS
-    y = spread_over_cells(train.y, values, seed)
-    generator: Any = GaussianProcess(seed=seed).fit(train.x, y)
+    tries_auto = len(tuning) >= _FEWEST_FOR_AUTO and values is None
+    tries_flow = len(tuning) and train.dimension <= _MOST_FLOW_DIMENSIONS
+    y = spread_over_cells(train.observed, values, seed)
+    generator: Any = GaussianProcess(seed=seed).fit(x, y)
     if tries_flow or tries_auto:
         _log.info("training a flow on %s rows", f"{len(y):,}")
-        flow = FlowMatching(seed=seed).fit(train.x, y)
-    else:
-        held_out[:] = False
+        flow = FlowMatching(seed=seed, device=device).fit(x, y)
     if tries_flow:
         generator = _likeliest(generator, flow, tuning)
     density = Density(generator, alpha=alpha, members=_DENSITY_MEMBERS, seed=seed, values=values)
-    method = Method(density, generator, density.members)
-    if tries_auto:
-        method = _smallest([method, *(Method(auto, flow, m) for m in _AUTO_MEMBERS)], tuning, seed)
-    cases = method.cases(calibration.x, calibration.y)
-    (fit,) = method.predictor.candidates(cases[held_out])
-    predictor = method.predictor.with_fit(fit, cases, held_out)
-    scores = predictor.calibration_.by_group
-    scores.warn_if_too_few(list(scores.sorted), alpha)
-    return method._replace(predictor=predictor)
+    scoring = Scoring(density, generator, density.members)
+    if not tries_auto:
+        return scoring
+    auto = Auto(alpha=alpha, seed=seed, context=None)  # The features hold any season.
+    return _smallest([scoring, *(Scoring(auto, flow, m) for m in _AUTO_MEMBERS)], tuning, seed)
 
 
-def _held_out(rows: Rows, size: int, alpha: float, seed: int) -> np.ndarray:
-    labels = {} if rows.times is None else {"time": rows.times}
-    return holdout_mask(Cases(rows.y[:, None], labels=labels), size, alpha, seed)
-
-
-def _some(rows: Rows, mask: np.ndarray) -> Rows:
-    return Rows(rows.x[mask], rows.y[mask], None if rows.times is None else rows.times[mask])
-
-
-def _likeliest(process: GaussianProcess, flow: FlowMatching, tuning: Rows) -> Any:
+def _likeliest(process: GaussianProcess, flow: FlowMatching, tuning: Cases) -> Any:
     """Return one of the generators or a blend of them, whichever makes the rows likeliest."""
-    found = np.array([each.log_prob(tuning.x, tuning.y) for each in (process, flow)])
+    found = np.array(
+        [each.log_prob(tuning.features[TABLE], tuning.observed) for each in (process, flow)]
+    )
     # A row far outside a set costs it no more than one just outside.
-    ratios = np.exp((found - found.max(axis=0)).clip(min=-5 - tuning.y.shape[1]))
+    ratios = np.exp((found - found.max(axis=0)).clip(min=-5 - tuning.dimension))
 
     def loss(position: int) -> float:
         share = _FLOW_SHARES[position]
@@ -97,20 +91,20 @@ def _likeliest(process: GaussianProcess, flow: FlowMatching, tuning: Rows) -> An
     return {0.0: process, 1.0: flow}.get(share) or Blend([process, flow], [1 - share, share])
 
 
-def _smallest(methods: list[Method], tuning: Rows, seed: int) -> Method:
+def _smallest(methods: list[Scoring], tuning: Cases, seed: int) -> Scoring:
     """Tune each method on half of the rows, and compare their typical volumes on the others.
 
     A threshold from so few rows is noisy, and the more so in many dimensions. So each later
     method pays a price of that size, and is tried only if the one before it came near.
     """
-    first = _held_out(tuning, len(tuning.y) // 2, methods[0].predictor.alpha, seed)
-    price = 2 * math.sqrt(tuning.y.shape[1] / (~first).sum())
+    first = holdout_mask(tuning, len(tuning) // 2, methods[0].method.alpha, seed)
+    price = 2 * math.sqrt(tuning.dimension / (~first).sum())
     sizes: list[float] = []
 
     def log_size(position: int) -> float:
         if position > 1 and sizes[-1] > sizes[0]:
             return math.inf
-        predictor, cases = methods[position].predictor, methods[position].cases(tuning.x, tuning.y)
+        predictor, cases = methods[position].method, methods[position].cases(tuning)
         (fit,) = predictor.candidates(cases[first])
         sets = predictor.tuning_sets(fit, cases[~first])
         sets = sets[:: -(-len(sets) // _SETS_MEASURED)]

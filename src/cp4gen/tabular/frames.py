@@ -1,16 +1,20 @@
 """A caller's features and responses as tables, and as the rows that train and calibrate."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cp4gen.conformal.rank import cases_needed
+from cp4gen.core.case_checks import group_names
+from cp4gen.core.cases import Cases
 from cp4gen.core.checks import as_floats, check_same_rows
+from cp4gen.core.schema import Schema
 from cp4gen.core.text import is_unnamed, listed
-from cp4gen.dataset import Rows
+from cp4gen.density.method import row_labels, table_cases
 from cp4gen.experiments.datasets.encoder import Encoder
 from cp4gen.experiments.datasets.features import read_feature, read_target, select_columns
 from cp4gen.experiments.datasets.rows import (
@@ -20,20 +24,25 @@ from cp4gen.experiments.datasets.rows import (
     time_column,
     without_giveaways,
 )
-from cp4gen.reading.names import find_name
+from cp4gen.reading.names import find_name, resolve
 
 _CALIBRATION_SHARE, _ENOUGH_TO_CALIBRATE = 0.35, 2048
+HAS_GAP = "has_gap"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that were `given` as X, those used, and a `typical` row of their numbers."""
+    """The columns that were `given` as X, those used, and a `typical` row of their numbers.
+
+    `group` is the column, if any, that gives the rows their groups.
+    """
 
     given: list[str]
     targets: list[str]
     time: str | None
     encoder: Encoder
     typical: list[float]
+    group: str | None = None
 
     def features(self, data: Any) -> pd.DataFrame:
         """Return the columns that are used, read as in training; unnamed ones go by position."""
@@ -42,35 +51,69 @@ class Columns:
         kinds = self.encoder.kinds.items()
         return pd.DataFrame({name: read_feature(table[names[name]], kind) for name, kind in kinds})
 
-    def new_rows(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return x, with the typical row in place of any with a gap, and which those are."""
-        features = self.features(data)
-        has_gap = features.isna().any(axis=1).to_numpy()
-        if has_gap.any():
-            warnings.warn(
-                f"{has_gap.sum():,} of {len(features):,} rows get the whole space, for gaps in "
-                f"{gaps_in(features)}",
-                stacklevel=3,
+    def read(self, X: Any, Y: Any, groups: Any, complete: bool | None) -> Cases:
+        """Return rows like those of training. Unless `complete` is False they have responses,
+        which X may hold; if it is True, those with gaps are left out."""
+        features, responses = self.features(X), None
+        if Y is not None or complete is not False:
+            given = _named(X if Y is None or _are_names(Y) else Y, "Y", self.targets)
+            _check_paired(X, Y, features, given)
+            names = _found(self.targets, given)
+            responses = pd.DataFrame(
+                {name: read_target(given[names[name]]) for name in self.targets}
             )
-        return np.where(has_gap[:, None], self.typical, self.encoder(features)), has_gap
+        groups = groups_of(X, self.group if groups is None else groups, self.given)
+        if complete and responses is not None:
+            features, responses = _complete(features, responses, least=1)
+        elif count := features.isna().any(axis=1).sum():
+            warnings.warn(
+                f"{count:,} of {len(features):,} rows get the whole space, for gaps in "
+                f"{gaps_in(features)}",
+                stacklevel=5,
+            )
+        return self.cases(features, responses, groups, row_labels(X))
 
-    def known_rows(self, X: Any, Y: Any) -> Rows:
-        """Return more rows like those of training, less the ones with gaps."""
-        features = self.features(X)
-        given = _named(X if _are_names(Y) else Y, "Y", self.targets)
-        _check_paired(X, Y, features, given)
-        names = _found(self.targets, given)
-        responses = pd.DataFrame({name: read_target(given[names[name]]) for name in self.targets})
-        return self.rows(*_complete(features, responses, least=1))
+    def cases(
+        self, features: pd.DataFrame, responses: Any, groups: Any = None, labels: Mapping = {}
+    ) -> Cases:
+        """Return rows that are indexed by their positions, with the typical one for any with a gap."""
+        rows, has_gap = features.index.to_numpy(), features.isna().any(axis=1).to_numpy()
+        labels = {name: column[rows] for name, column in labels.items()}
+        if self.time:
+            times = features[self.time].to_numpy("datetime64[us]")
+            labels[self.time] = np.where(np.isnat(times), np.datetime64(0, "us"), times)
+        cases = table_cases(
+            np.where(has_gap[:, None], self.typical, self.encoder(features)),
+            None if responses is None else responses.to_numpy(float),
+            groups=None if groups is None else groups[rows],
+            labels=labels,
+            coordinates=tuple(self.targets),
+            schema=Schema(start=self.time),
+        )
+        return replace(cases, features=cases.features | {HAS_GAP: has_gap})
 
-    def rows(self, features: pd.DataFrame, responses: pd.DataFrame) -> Rows:
-        times = features[self.time].to_numpy("datetime64[us]") if self.time else None
-        return Rows(self.encoder(features).to_numpy(), responses.to_numpy(float), times)
+
+def groups_of(X: Any, groups: Any, given: list[str] | None = None) -> np.ndarray | None:
+    """Return each row's group as text, from the name of a column or from an array."""
+    if groups is None:
+        return None
+    table = _named(X, "X", given)
+    if isinstance(groups, str):
+        groups = table[resolve([groups], table.columns, "groups")[0]]
+    else:
+        check_same_rows(X, groups)
+    return group_names(groups, Cases(np.zeros((len(table), 1, 1))))
 
 
 def split_table(
-    X: Any, Y: Any, calibration: Any, alpha: float, split_by: str | None, seed: int
-) -> tuple[Columns, Rows, Rows]:
+    X: Any,
+    Y: Any,
+    calibration: Any,
+    alpha: float,
+    split_by: str | None,
+    seed: int,
+    groups: Any = None,
+) -> tuple[Columns, Cases, Cases]:
     """Return what the training rows say of the columns, those rows, and the calibration rows."""
     if calibration is not None and not (
         isinstance(calibration, tuple | list) and len(calibration) == 2
@@ -97,11 +140,17 @@ def split_table(
     features = without_giveaways(features, responses, train)
     encoder = Encoder.of(features.iloc[train])
     typical = np.median(encoder(features.iloc[train]), axis=0).tolist()
-    columns = Columns(given, list(responses.columns), time, encoder, typical)
-    training = columns.rows(features.iloc[train], responses.iloc[train])
+    group = groups if isinstance(groups, str) else None
+    columns = Columns(given, list(responses.columns), time, encoder, typical, group)
+    training = columns.cases(features.iloc[train], responses.iloc[train])
     if calibration is not None:
-        return columns, training, columns.known_rows(*calibration)
-    return columns, training, columns.rows(features.iloc[held], responses.iloc[held])
+        return (
+            columns,
+            training,
+            columns.read(calibration[0], calibration[1], groups, complete=True),
+        )
+    rows = features.iloc[held], responses.iloc[held]
+    return columns, training, columns.cases(*rows, groups_of(X, groups))
 
 
 def _are_names(responses: Any) -> bool:

@@ -121,13 +121,18 @@ class GaussianProcess:
             raise ValueError(f"{path} is damaged: it has no {error}") from error
         return model
 
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features that it was trained on."""
+        return len(self.parts_["x"].mean)
+
     def _check_fitted(self) -> None:
         if not hasattr(self, "parts_"):
             raise ValueError("this generator is not trained: call fit(X, Y) first")
 
     def _rows(self, features: Any) -> np.ndarray:
         self._check_fitted()
-        return query_rows(features, self.features_, len(self.parts_["x"].mean))
+        return query_rows(features, self.features_, self.n_features_in_)
 
     def _law(self, features: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the log scale of the warped responses, each (rows, 1, d)."""

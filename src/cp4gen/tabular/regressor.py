@@ -1,35 +1,42 @@
 """`GenerativeRegressor`: from a table to sets in one call."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from cp4gen.auto.method import Auto
 from cp4gen.conformal.calibration import NotCalibratedError
+from cp4gen.conformal.predictor import Family, Predictor
 from cp4gen.conformal.rank import check_alpha
+from cp4gen.conformal.reuse import are_reused, row_keys
+from cp4gen.core.cases import TABLE, Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.sets import Sets
 from cp4gen.density.blend import Blend
-from cp4gen.density.method import Density, row_labels
+from cp4gen.density.method import Density
 from cp4gen.experiments.datasets.encoder import Encoder
 from cp4gen.experiments.generator_weights import training_rows
 from cp4gen.files.archive import packed, read_archive, unpacked, write_archive
 from cp4gen.files.atomic import PathLike
-from cp4gen.tabular.choice import Method, calibrated_method
-from cp4gen.tabular.frames import Columns, split_table
+from cp4gen.tabular.choice import Scoring, chosen_scoring, rows_to_choose_on
+from cp4gen.tabular.frames import HAS_GAP, Columns, split_table
 
-KIND, VERSION = "regressor", 1
+KIND, VERSION = "regressor", 2
 
 
 @dataclass(kw_only=True, eq=False)
-class GenerativeRegressor:
+class GenerativeRegressor(Predictor):
     """Sets for the responses of new rows of a table, with a coverage guarantee.
 
     `fit` splits the rows, trains a `GaussianProcess` and a `FlowMatching` generator, blends them,
     picks `Density` or `Auto` on rows that do not calibrate, and calibrates. Features may be
     numbers, text or dates. It needs torch.
+
+    It is then a `Predictor` that takes X wherever others take ensembles, as in `predict(X)` and
+    `cp4gen.evaluate(model, X, Y)`. Named columns are matched to those of `fit`, and others are
+    ignored. A row with a gap gets the whole space, with a warning.
 
     Parameters
     ----------
@@ -39,6 +46,8 @@ class GenerativeRegressor:
         For the split, the training and the members.
     split_by : str, optional
         A column of dates, or "random". By default the latest rows of a dated table calibrate.
+    device : "cpu", "cuda" or "cuda:N", optional
+        Where the flow is trained and run; by default, a GPU if there is one.
 
     Examples
     --------
@@ -52,11 +61,14 @@ class GenerativeRegressor:
     [False, True]
     """
 
-    alpha: float = 0.1
+    _first_step: ClassVar[str] = "fitted: call fit(X, Y) first"
     seed: int = 0
     split_by: str | None = None
+    device: str | None = None
 
-    def fit(self, X: Any, Y: Any, calibration: Any = None) -> "GenerativeRegressor":
+    def fit(
+        self, X: Any, Y: Any, calibration: Any = None, *, groups: Any = None
+    ) -> "GenerativeRegressor":
         """Train, choose and calibrate. Rows with a gap are left out, with a warning.
 
         Parameters
@@ -66,64 +78,60 @@ class GenerativeRegressor:
         calibration : (X, Y), optional
             Other rows to choose and calibrate on; all of X and Y then train. By default 35% of the
             rows are set aside, up to 2,048.
+        groups : the name of a column, or an array, optional
+            Each group gets its own threshold. With `calibration`, an array is of those rows.
 
         Returns
         -------
         This regressor.
         """
         alpha, seed = check_alpha(self.alpha), check_whole("`seed`", self.seed, 0)
-        columns, train, held = split_table(X, Y, calibration, alpha, self.split_by, seed)
-        training_rows(train.x, train.y, tuple(columns.targets))
-        self.method_ = calibrated_method(train, held, Auto(alpha=alpha, seed=seed), seed)
-        self.columns_, self.training_rows_ = columns, len(train.y)
-        return self
+        columns, train, rows = split_table(X, Y, calibration, alpha, self.split_by, seed, groups)
+        training_rows(train.features[TABLE], train.observed, tuple(columns.targets))
+        tuning = self.tuning_cases(rows, self.holdout(rows))
+        self.scoring_ = chosen_scoring(train, tuning, alpha, seed, self.device)
+        self.columns_, self.training_rows_, self.training_keys_ = (
+            columns,
+            len(train),
+            row_keys(train),
+        )
+        return super().calibrate(rows)
 
-    def predict(self, X: Any, *, alpha: Any = None) -> Any:
-        """Return a set for each row. A row with a gap gets the whole space, with a warning.
-
-        Parameters
-        ----------
-        X : DataFrame or array (rows, p)
-            Named columns are matched to those of `fit`, and others are ignored.
-        alpha : float or list of floats, optional
-            Another level, with no new fit.
-
-        Returns
-        -------
-        Sets, or a list of them for a list of levels: `LevelSets` or `Regions`.
-        """
-        predictor = self._method().predictor
-        x, has_gap = self.columns_.new_rows(X)
-        cases = replace(self.method_.cases(x), coordinates=tuple(self.columns_.targets))
-        family = predictor.family(predictor.calibration_.fit, replace(cases, labels=row_labels(X)))
-        sets: list[Sets] = [
-            family.sets(np.where(has_gap, np.inf, predictor.thresholds(cases, level)))
-            for level in np.ravel(self.alpha if alpha is None else alpha).tolist()
-        ]
-        return sets if np.ndim(alpha) else sets[0]
+    def calibrate(
+        self, ensembles: Any, observations: Any = None, **layout: Any
+    ) -> "GenerativeRegressor":
+        """Calibrate afresh on other rows X and Y, with the generator and method that `fit` chose."""
+        cases = self.cases(ensembles, observations, observe=True, **layout)
+        if count := are_reused(row_keys(cases), self.training_keys_, cases).sum():
+            raise ValueError(
+                f"{count:,} of these rows trained the generator, so they cannot calibrate it"
+            )
+        return super().calibrate(cases)
 
     @property
     def summary_(self) -> dict[str, Any]:
         """What `fit` chose, and how many rows it gave to each job."""
-        predictor, generator, members = self._method()
-        parts = generator.parts if isinstance(generator, Blend) else [generator]
+        calibration, (method, generator, members) = self.calibration_, self.scoring_
         return {
-            "method": predictor.name,
-            "generator": " and ".join(type(part).__name__ for part in parts),
+            "method": method.name,
+            "generator": " and ".join(type(part).__name__ for part in _parts(generator)),
             "members": members,
             "training_cases": self.training_rows_,
-            "tuning_cases": predictor.calibration_.tuning_cases,
-            "calibration_cases": len(predictor.scores_),
+            "tuning_cases": calibration.tuning_cases,
+            "calibration_cases": len(calibration.scores),
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the whole regressor to one file, with no pickle, for `cp4gen.load`."""
-        predictor, generator, members = self._method()
-        parts = {"predictor": packed(predictor)}
-        if not isinstance(predictor, Density):  # Which holds its own.
+        """Write the whole regressor, but for its device, to one file for `cp4gen.load`."""
+        calibration, (method, generator, members) = self.calibration_, self.scoring_
+        method = copy(method)
+        method.alpha, method.calibration_ = self.alpha, calibration
+        parts = {"predictor": packed(method), "training_keys": self.training_keys_}
+        if not isinstance(method, Density):  # Which holds its own.
             parts["generator"] = packed(generator)
+        parameters = {name: np.asarray(x).item() for name, x in self.get_params().items()}
         header = {
-            "parameters": {name: np.asarray(x).item() for name, x in self.get_params().items()},
+            "parameters": parameters | {"device": None},
             "columns": asdict(self.columns_),
             "members": members,
             "training_rows": self.training_rows_,
@@ -134,22 +142,77 @@ class GenerativeRegressor:
     def restored(cls, path: PathLike, load: Callable[[PathLike], Any]) -> "GenerativeRegressor":
         """Read what `save` wrote, for `cp4gen.load`, which is given to read the parts."""
         header, arrays = read_archive(path, KIND, VERSION)
+        keys = arrays.pop("training_keys", np.zeros(0, np.uint64))  # Version 1 knew no rows.
         parts = {name: unpacked(content, load, path) for name, content in arrays.items()}
         try:
             model, columns = cls(**header["parameters"]), header["columns"]
             model.columns_ = Columns(**columns | {"encoder": Encoder(**columns["encoder"])})
-            generator = parts.get("generator") or parts["predictor"].generator
-            model.method_ = Method(parts["predictor"], generator, header["members"])
-            model.training_rows_ = header["training_rows"]
+            method = parts["predictor"]
+            model.scoring_ = Scoring(
+                method, parts.get("generator") or method.generator, header["members"]
+            )
+            model.calibration_ = method.calibration_
+            model.training_rows_, model.training_keys_ = header["training_rows"], keys
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged: it holds no whole regressor ({error})") from error
         return model
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters by name, as scikit-learn's `clone` needs them."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def set_params(self, **parameters: Any) -> "GenerativeRegressor":
+        """Change parameters. A fitted regressor stays so on another `device`."""
+        if "device" in parameters:
+            self.device = parameters.pop("device")
+            for part in _parts(self.scoring_.generator) if hasattr(self, "scoring_") else ():
+                part.device = self.device
+        return super().set_params(**parameters)
 
-    def _method(self) -> Method:
-        if not hasattr(self, "method_"):
-            raise NotCalibratedError("this regressor is not fitted: call fit(X, Y) first")
-        return self.method_
+    def cases(self, ensembles: Any, observations: Any = None, **layout: Any) -> Cases:
+        """Return rows X, with any responses Y, as `Cases` with members from the generator."""
+        if not hasattr(self, "scoring_"):
+            raise NotCalibratedError(f"{self.name} is not {self._first_step}")
+        if not isinstance(rows := ensembles, Cases):
+            groups, observe = layout.pop("groups", None), layout.get("observe", False)
+            rows, observations = self.columns_.read(ensembles, observations, groups, observe), None
+        return super().cases(self.scoring_.cases(rows), observations, **layout)
+
+    def held_out_size(self, cases: Cases) -> int:
+        return rows_to_choose_on(len(cases), cases.dimension, self.alpha)
+
+    def candidates(self, tuning: Cases) -> Sequence[Any]:
+        return replace(self.scoring_.method, alpha=self.alpha).candidates(tuning)
+
+    def family(self, fit: Any, cases: Cases) -> Family:
+        return _WithGaps(
+            self.scoring_.method.family(fit, cases), cases.features.get(HAS_GAP, False)
+        )
+
+    def scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        return self.scoring_.method.scores(fit, cases)
+
+    def least_scores(self, fit: Any, cases: Cases) -> np.ndarray:
+        scores = self.scoring_.method.least_scores(fit, cases)
+        return np.where(cases.features.get(HAS_GAP, False), -np.inf, scores)
+
+    def keys(self, cases: Cases) -> np.ndarray:
+        return row_keys(cases)
+
+    def reused(self, cases: Cases) -> np.ndarray:
+        past = self.calibration_.keys
+        seen = self.training_keys_ if past is None else np.r_[past, self.training_keys_]
+        return are_reused(row_keys(cases), seen, cases)
+
+
+class _WithGaps(NamedTuple):
+    """A family in which the rows that lack a feature get the whole space."""
+
+    family: Family
+    has_gap: np.ndarray
+
+    def scores(self, observations: np.ndarray) -> np.ndarray:
+        return np.where(self.has_gap, -np.inf, self.family.scores(observations))
+
+    def sets(self, thresholds: np.ndarray) -> Sets:
+        return self.family.sets(np.where(self.has_gap, np.inf, thresholds))
+
+
+def _parts(generator: Any) -> list[Any]:
+    return generator.parts if isinstance(generator, Blend) else [generator]

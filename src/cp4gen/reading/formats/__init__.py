@@ -1,1 +1,1 @@
-"""One module for each format: what it declares, and its values as a `Field` or as `Cases`."""
+"""One module for each format: what it declares, and its values as a `LongForm` or as `Cases`."""

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cp4gen.core.extras import require
-from cp4gen.reading.fields import LOST_BOUNDS, Span
 from cp4gen.reading.labels import clean_labels
+from cp4gen.reading.long_form import LOST_BOUNDS, Span
 
 if TYPE_CHECKING:
     import xarray as xr

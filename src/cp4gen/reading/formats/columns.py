@@ -1,4 +1,4 @@
-"""Long and wide tables, Hubverse files among them, as fields."""
+"""Long and wide tables, Hubverse files among them, as parts."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,9 +12,9 @@ from cp4gen.core.text import is_unnamed, listed
 from cp4gen.reading.alignment import NOT_TAKEN, pair_observed
 from cp4gen.reading.cells import as_numbers, mostly_numbers
 from cp4gen.reading.codes import first_rows, row_codes
-from cp4gen.reading.fields import Block, Contents, Field, labelled_field
 from cp4gen.reading.formats import column_roles, hubverse
 from cp4gen.reading.labels import clean_labels, describe, has_fractions
+from cp4gen.reading.long_form import Block, Contents, LongForm, labelled_form
 from cp4gen.reading.names import UNITS, find_name, resolve, role_of
 from cp4gen.reading.request import Request, check_selected, select_rows
 from cp4gen.reading.units import units_in_heading
@@ -88,13 +88,13 @@ def _schema(table: pd.DataFrame, request: Request) -> tuple[Schema, pd.DataFrame
     ), table
 
 
-def _labels(table: pd.DataFrame, schema: Schema, request: Request) -> Field:
+def _labels(table: pd.DataFrame, schema: Schema, request: Request) -> LongForm:
     labels, numbered = column_roles.label_columns(table, request)
-    return replace(labelled_field(labels, request, schema), numbered=numbered)
+    return replace(labelled_form(labels, request, schema), numbered=numbered)
 
 
-def _holding(source: Field, table: pd.DataFrame, row: Any, label: Any, values: dict) -> Field:
-    """The field of some columns of `values`, given as in `_Layout`, less rows with no member."""
+def _holding(source: LongForm, table: pd.DataFrame, row: Any, label: Any, values: dict) -> LongForm:
+    """The long form of some columns of `values`, given as in `_Layout`, less rows with no member."""
     blocks = []
     for column, (name, member) in values.items():
         units, member = source.schema.units.get(column, ""), np.broadcast_to(member, len(row))
@@ -153,7 +153,7 @@ def _wide(table: pd.DataFrame, names: list[str], request: Request) -> tuple[_Lay
     return _Layout(labels, np.arange(len(table)), values, members, unused), quantiles
 
 
-def table_observations(table: pd.DataFrame, forecast: Field, request: Request) -> Field:
+def table_observations(table: pd.DataFrame, forecast: LongForm, request: Request) -> LongForm:
     """The observations in a table of their own."""
     schema, table = _schema(table, request)
     request = replace(request.unselecting(forecast.joined_on), joint=None)

@@ -1,4 +1,4 @@
-"""Datasets, from NetCDF, GRIB, Zarr or memory, as fields."""
+"""Datasets, from NetCDF, GRIB, Zarr or memory, in long form."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.alignment import NOT_TAKEN, join, pair_observed
 from cp4gen.reading.durations import SECONDS, unit_named
-from cp4gen.reading.fields import Block, Contents, Field, labelled_field
 from cp4gen.reading.formats import cf
 from cp4gen.reading.formats.stores import Store
 from cp4gen.reading.labels import clean_labels, is_time
+from cp4gen.reading.long_form import Block, Contents, LongForm, labelled_form
 from cp4gen.reading.names import (
     LAT_LON,
     PLACE_ROLES,
@@ -82,10 +82,10 @@ def forecast_schema(dataset: xr.Dataset, request: Request) -> Schema:
         )
     rest = [name for name in numeric if name not in variables]
     reasons = {n: "not taken for a forecast" if n in sampled else "has no members" for n in rest}
-    return replace(_schema(dataset, variables), members=tuple(members), unused=reasons)
+    return replace(grid_schema(dataset, variables), members=tuple(members), unused=reasons)
 
 
-def _schema(dataset: xr.Dataset, variables: list[str]) -> Schema:
+def grid_schema(dataset: xr.Dataset, variables: list[str]) -> Schema:
     units = {name: declared_units(dataset[name].attrs.get("units")) for name in variables}
     return Schema(
         layout="grid",
@@ -108,9 +108,11 @@ def store_contents(store: Store, request: Request, with_observed: bool) -> Conte
     dims = whole.sizes.keys() & schema.members
     weights = [n for n in schema.unused if role_of(n) == "confidence" and dims <= {*whole[n].dims}]
     for name in weights[:1]:
-        confidence = _field(dataset, schema, {name: None}, None, request)
+        confidence = _long_form(dataset, schema, {name: None}, None, request)
         del schema.unused[name]
-    forecast = _field(dataset, schema, {name: name for name in schema.variables}, VARIABLE, request)
+    forecast = _long_form(
+        dataset, schema, {name: name for name in schema.variables}, VARIABLE, request
+    )
     if with_observed and (seen := store.observations(besides=group)) is not None:
         observed = dataset_observations(seen, forecast, request)
     elif with_observed and (request.observed or any(map(is_observed, schema.unused))):
@@ -121,8 +123,8 @@ def store_contents(store: Store, request: Request, with_observed: bool) -> Conte
 
 
 def dataset_observations(
-    dataset: xr.Dataset, forecast: Field, request: Request, is_alone: bool = True
-) -> Field:
+    dataset: xr.Dataset, forecast: LongForm, request: Request, is_alone: bool = True
+) -> LongForm:
     """The observations in a dataset. Those far from the forecasts are never read."""
     roles, candidates = dataset_roles(dataset, request), _numeric_variables(dataset)
     # Places with no labels are selected by position, as the forecasts' were.
@@ -130,12 +132,12 @@ def dataset_observations(
     request = request.unselecting([name for name in forecast.joined_on if name not in bare])
     label, chosen = pair_observed(candidates, roles, forecast.keys, request, is_alone)
     dataset = _near(select_in(dataset, request), roles, forecast)
-    schema = replace(_schema(dataset, list(chosen)), observed=tuple(chosen))
+    schema = replace(grid_schema(dataset, list(chosen)), observed=tuple(chosen))
     spare = [name for name in candidates if name not in chosen]
-    return _field(dataset, schema, chosen, label, request).leaving(spare, NOT_TAKEN)
+    return _long_form(dataset, schema, chosen, label, request).leaving(spare, NOT_TAKEN)
 
 
-def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: Field) -> xr.Dataset:
+def _near(dataset: xr.Dataset, roles: dict[str, str | None], forecast: LongForm) -> xr.Dataset:
     """The observations at the forecasts' places, and within a period of their valid times."""
     for name in [name for name in roles if name in dataset.indexes]:
         role, labels, rows = roles[name], _label_values(dataset[name]), np.zeros(0, dtype=bool)
@@ -190,10 +192,10 @@ def _label_values(label: xr.DataArray) -> pd.Series:
     return values
 
 
-def labels_field(
+def labels_form(
     dataset: xr.Dataset, array: xr.DataArray, schema: Schema, request: Request
-) -> Field:
-    """A field with no values, and a row of labels for each position but along the members."""
+) -> LongForm:
+    """A long form with no values, and a row of labels for each position but along the members."""
     import xarray as xr
 
     roles = dataset_roles(dataset, request)
@@ -216,7 +218,7 @@ def labels_field(
     times = [name for name in labels if roles[name] in ("time", "valid", None)]
     times = [name for name in times if labels[name].dtype.kind in "MO"]
     return replace(
-        labelled_field(table, request, schema, roles, units),
+        labelled_form(table, request, schema, roles, units),
         numbered={dim: sizes[dim] for dim in unlabelled if dim not in array.coords},
         span=cf.span_of(dataset, array, times),
     )
@@ -228,10 +230,10 @@ def _is_told_apart(dim: str, labels: dict[str, xr.DataArray]) -> bool:
     return bool(along) and not pd.DataFrame(along).duplicated().any()
 
 
-def _field(
+def _long_form(
     dataset: xr.Dataset, schema: Schema, variables: dict, label: str | None, request: Request
-) -> Field:
-    """The field of some variables of one shape; `variables` gives each its value of `label`."""
+) -> LongForm:
+    """The long form of some variables of one shape; `variables` gives each its value of `label`."""
     first = dataset[next(iter(variables))]
     member_dims = [name for name in schema.members if name in first.dims]
     order = [*(dim for dim in first.dims if dim not in member_dims), *member_dims]
@@ -240,7 +242,7 @@ def _field(
     check_values(
         first.size * len(variables), repr(first.name), f". Take part of it with `select`; {FIELDS}"
     )
-    source = labels_field(dataset, first, schema, request)
+    source = labels_form(dataset, first, schema, request)
     row = np.repeat(np.arange(len(source.keys), dtype=np.int32), size)
     member = np.tile(np.arange(size, dtype=np.int32), len(source.keys))
     blocks = []
@@ -249,11 +251,31 @@ def _field(
         values = np.array(array, dtype=np.float64, order="C").ravel()
         blocks.append(Block(value, schema.units.get(name, ""), row, values, member))
     quantiles = [role_of(name) for name in schema.members] == ["quantile"]
-    members = _member_labels(dataset, schema.members)
-    return replace(source.holding(label, blocks), members=members, quantiles=quantiles)
+    members, across = member_labels(dataset, schema.members), _across(first, member_dims)
+    return replace(
+        source.holding(label, blocks), members=members, quantiles=quantiles, across=across
+    )
 
 
-def _member_labels(dataset: xr.Dataset, members: tuple[str, ...]) -> pd.Series:
+def _across(array: xr.DataArray, members: list[str]) -> tuple[str, ...]:
+    """As with plain arrays, one of two dimensions is the cases and the other the coordinates."""
+
+    def is_start(label: xr.DataArray) -> bool:
+        return label.dtype.kind == "M" or role_of(label.name) in ("case", "start", "time")
+
+    others = [str(dim) for dim in array.dims if dim not in members]
+    has_lone_start = any(not label.ndim and is_start(label) for label in array.coords.values())
+    if len(others) == 1 and has_lone_start and not is_start(array[others[0]]):
+        others.insert(0, "time")  # One forecast, picked out of several.
+    if len(others) != 2:
+        return ()
+    ranking = {"case": 0, "start": 0, "time": 0, "lead": 2, "coordinate": 2}
+    dim = sorted(others, key=lambda dim: ranking.get(role_of(dim) or "", 1))[1]
+    along = tuple(str(name) for name, label in array.coords.items() if label.dims == (dim,))
+    return (dim,) if dim in along or not along else along
+
+
+def member_labels(dataset: xr.Dataset, members: tuple[str, ...]) -> pd.Series:
     columns = [pd.Series(dataset[name].to_numpy().ravel()) for name in members] or [pd.Series([0])]
     # Ensembles that were joined along their members often repeat the members' numbers.
     columns = [c if c.is_unique and c.notna().all() else c.index.to_series() for c in columns]

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from cp4gen.core.schema import Schema
-from cp4gen.core.text import name_key
+from cp4gen.core.checks import is_labelled
+from cp4gen.core.limits import MAX_DIMENSIONS
+from cp4gen.core.schema import VALUE, Schema
+from cp4gen.core.text import listed, name_key
 from cp4gen.reading.formats import cf
 from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, member_names
 from cp4gen.reading.formats.kinds import GRIDS, format_of, naming, title
 from cp4gen.reading.formats.stores import open_store
 from cp4gen.reading.gridded import open_gridded
-from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, find_name, resolve
+from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, find_name, quantity, resolve
 from cp4gen.reading.request import Request
-from cp4gen.reading.sources import forecasts_and_truths
+from cp4gen.reading.sources import list_sources
 
 _LEVEL = re.compile(r"(?:.* |p)?lev(?:el)?|isobaric.*|pressure|height.*|depth.*|altitude|hybrid")
 _MAPS = ({"x", "y"}, {"rlat", "rlon"})
+# So many stations each get a model of their own. More share their layer's, as a map's points do.
+_FEW_PLACES = 100
 # 32 MB of members in a chunk, and no more values than leave room for what is made of them.
 _MOST_NUMBERS, _MOST_VALUES = 2**23, 2**19
 
@@ -38,6 +42,8 @@ class Source:
     request: Request
     truths: list[Any]
     title: str
+    is_in_memory: bool
+    is_given_lazily: bool
 
     def dims(self, name: str) -> tuple[list[str], list[str], list[str]]:
         """A variable's dimensions of the start (at most one), of the layers, and of the places."""
@@ -54,28 +60,57 @@ class Source:
         ]
         return start[:1], [dim for dim in rest if dim not in places], places
 
-    @property
-    def starts(self) -> int:
-        return math.prod(self.dataset.sizes[dim] for dim in self.dims(next(iter(self.schemas)))[0])
-
     def holds_fields(self) -> bool:
-        """A map is a field, and so are stations with nothing else to form a set of.
+        """Whether a case is all of a start, and too much to be a few coordinates.
 
-        `joint` decides if it is given: it makes a field by naming all but the start.
+        A start is whole for a map, and for stations with nothing else to form a set of. `joint`
+        decides if it is given.
         """
-        name, schema = next(iter(self.schemas.items()))
-        array, roles = self.dataset[name], dataset_roles(self.dataset, self.request)
-        _, layers, places = self.dims(name)
+        (name, schema), request = next(iter(self.schemas.items())), self.request
+        array, roles = self.dataset[name], dataset_roles(self.dataset, request)
+        start, layers, places = self.dims(name)
         layers, places = ([dim for dim in x if array.sizes[dim] > 1] for x in (layers, places))
-        if not places:
+
+        def dims_of(labels: Iterable[str | None]) -> set:
+            named = filter(None, (find_name(label, roles) for label in labels))
+            return {dim for label in named for dim in self.dataset[label].dims}
+
+        if not places or request.reduce or dims_of([request.group]) - set(start):
             return False
-        if self.request.joint is not None:
-            named = [x for x in (find_name(n, roles) for n in self.request.joint) if x]
-            return {dim for x in named for dim in self.dataset[x].dims} >= {*layers, *places}
-        if "place" in (roles[label] for label in schema.places):
-            return not schema.lead and len(self.schemas) == 1 and self.starts > 1
-        is_map = {roles[label] for label in schema.places} == set(LAT_LON)
-        return is_map or set(map(name_key, places)) in _MAPS
+        is_one_series = len(places) == len(self.schemas) == 1 and not layers
+        if is_one_series and array.sizes[places[0]] <= (
+            _FEW_PLACES if schema.places else MAX_DIMENSIONS
+        ):
+            return False
+        if request.joint is not None:
+            return dims_of(request.joint) >= {*layers, *places}
+        found = {roles[label] for label in schema.places}
+        if "place" not in found and (found == set(LAT_LON) or set(map(name_key, places)) in _MAPS):
+            return True
+        return not schema.lead and (is_one_series or ("place" in found and len(self.schemas) == 1))
+
+
+def source_of_fields(forecasts: list[Any], observations: Any, request: Request) -> Source | None:
+    """Open grids that are fields, as the first of them or a predictor's calibration says."""
+    truths = list_sources(observations) if _are_sources(observations) else [observations]
+    if request.like:
+        return _open_source(forecasts, truths, request) if request.like.grid else None
+    if not _are_sources(observations) or any(format_of(each) not in GRIDS for each in truths):
+        return None
+    try:
+        # What is selected may be in any of the files.
+        first = _open_source(forecasts if request.select else forecasts[:1], truths, request)
+    except ValueError:  # The reader of single values knows more layouts, and says what is wrong.
+        return None
+    if not first.holds_fields():
+        return None
+    return (
+        first if request.select or len(forecasts) == 1 else _open_source(forecasts, truths, request)
+    )
+
+
+def _are_sources(data: Any) -> bool:
+    return is_labelled(data) or not hasattr(data, "shape")
 
 
 def is_level(name: object) -> bool:
@@ -87,9 +122,8 @@ def place_dims(array: xr.DataArray, roles: dict[str, str | None]) -> list[str]:
     return [str(dim) for dim in array.dims if any(dim in array[name].dims for name in names)]
 
 
-def open_source(sources: Any, observations: Any, request: Request) -> Source:
+def _open_source(forecasts: list[Any], truths: list[Any], request: Request) -> Source:
     """Open forecasts and find each variable's schema; variables may differ in their levels."""
-    forecasts, truths = forecasts_and_truths(sources, observations)
     dataset, variables = joined(forecasts, request)
     with naming(title(forecasts)):
         names = resolve(variables, map(str, dataset.data_vars), "variable")
@@ -100,11 +134,30 @@ def open_source(sources: Any, observations: Any, request: Request) -> Source:
             if not truths or find_name(n, dataset.variables.keys() | dataset.dims)
         }
         options = {"member": request.member, "select": own, "roles": request.roles}
-        schemas = {}
-        for name in names or _forecast_names(dataset, request):
+        names, schemas = names or _forecast_names(dataset, request), {}
+        if request.like and request.like.grid:
+            names = variables_among(list(request.like.grid.codes), names)
+        for name in names:
             with open_gridded(dataset, variable=name, **options) as (selected, schemas[name]):
                 pass
-    return Source(selected, schemas, request, truths, title(forecasts))
+    are_given = all(format_of(source) == "xarray" for source in forecasts)
+    is_in_memory = are_given and not any(dataset[name].chunks for name in names)
+    is_lazy = are_given and not is_in_memory
+    return Source(selected, schemas, request, truths, title(forecasts), is_in_memory, is_lazy)
+
+
+def variables_among(ours: list[str], theirs: list[str]) -> list[str]:
+    """The new forecasts' name for each of a predictor's variables."""
+    if len(ours) == len(theirs) == 1 and (
+        quantity(ours[0]) in ("", quantity(theirs[0])) or theirs == [VALUE]
+    ):
+        return theirs
+    if None in (found := [find_name(name, theirs) for name in ours]):
+        raise ValueError(
+            f"the predictor was calibrated on {listed(ours)}, and these forecasts are of "
+            f"{listed(theirs)}; rename them if they are the same"
+        )
+    return found
 
 
 def _forecast_names(dataset: xr.Dataset, request: Request) -> list[str]:
@@ -127,7 +180,7 @@ def joined(
     parts: list[Any] = []
     variables: list[str] = []
     for source in sources:
-        if format_of(source) not in GRIDS:
+        if not _are_sources(source) or format_of(source) not in GRIDS:
             raise ValueError("fields and their observations must be NetCDF, GRIB or Zarr")
         # Workers have their own folders. xarray opens a closed file again when it is read.
         found = source.absolute() if isinstance(source, Path) else source
@@ -201,17 +254,3 @@ def _valid(block: np.ndarray, attributes: dict, encoding: dict) -> np.ndarray:
 
 def chunk_limit(members: int) -> int:
     return min(_MOST_NUMBERS, _MOST_VALUES * members)
-
-
-def request_for(options: dict[str, Any]) -> Request:
-    """The readers' options, in which Python's `member_axis` stands for `member`."""
-    given = {name: value for name, value in options.items() if value is not None}
-    request = Request.of(**{n: given.pop(n, None) for n in _OPTIONS})
-    if "member_axis" in given:
-        request = replace(request, member=(given.pop("member_axis"),))
-    if given:
-        raise ValueError(f"fields take no `{min(given)}`; `joint` makes their points the cases")
-    return request
-
-
-_OPTIONS = ("member", "joint", "variable", "select", "observed", "roles")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cp4gen.experiments.slabs import worst_slab
+from cp4gen.metrics import worst_slab
 
 
 def test_chance_alone_does_not_lower_it():

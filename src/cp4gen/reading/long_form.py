@@ -1,4 +1,4 @@
-"""`Field`: the schema, labels and values that every table and grid is read into."""
+"""`LongForm`: the schema, labels and values that every table and grid is read into."""
 
 from __future__ import annotations
 
@@ -47,13 +47,14 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Field:
+class LongForm:
     """Flat `values`, of which value i has the labels `keys.iloc[row[i]]`.
 
     In a forecast it is of the member `members[member[i]]`, which is a level if they are
     `quantiles`. Rows of `keys` may repeat. `roles` has each label's role, with "date" for dates
     that have no other. `numbered` gives the length of each label that is only a position.
     Times in `keys` are UTC, and `local` has, row for row, the clock of those that had a zone.
+    In a grid of (cases, members, d), `across` are the labels of the d.
     """
 
     schema: Schema
@@ -69,6 +70,7 @@ class Field:
     numbered: dict[str, int] = field(default_factory=dict)
     span: Span | None = None
     notes: tuple[str, ...] = ()
+    across: tuple[str, ...] = ()
 
     @property
     def time(self) -> str | None:
@@ -97,7 +99,7 @@ class Field:
         column.attrs["units"] = self.schema.lead_unit if name == self.schema.lead else None
         return column
 
-    def holding(self, label: str | None, blocks: Sequence[Block]) -> Field:
+    def holding(self, label: str | None, blocks: Sequence[Block]) -> LongForm:
         """These labels with values, whose blocks' names become the further `label`."""
         kinds = list(dict.fromkeys((block.name, block.units) for block in blocks))
         size, keys = len(self.keys), self.keys
@@ -118,41 +120,41 @@ class Field:
             member=_joined([block.member for block in blocks]),
         )
 
-    def only(self, kept: np.ndarray) -> Field:
-        """The field with only the values marked True, and all its labels."""
+    def only(self, kept: np.ndarray) -> LongForm:
+        """The long form with only the values marked True, and all its labels."""
         return replace(self, row=self.row[kept], values=self.values[kept], member=self.member[kept])
 
-    def without(self, rows: np.ndarray) -> Field:
-        """The field less the rows of `keys` marked True, and less their values."""
+    def without(self, rows: np.ndarray) -> LongForm:
+        """The long form less the rows of `keys` marked True, and less their values."""
         if not rows.any():
             return self
         rest, keys = self.only(~rows[self.row]), clean_keys(self.keys[~rows])
         local = _rows(self.local, np.flatnonzero(~rows))
         return replace(rest, keys=keys, local=local, row=(np.cumsum(~rows) - 1)[rest.row])
 
-    def with_label(self, name: str, labels: pd.Series, role: str) -> Field:
-        """The field with a new or changed label that is its "start" or its "lead"."""
+    def with_label(self, name: str, labels: pd.Series, role: str) -> LongForm:
+        """The long form with a new or changed label that is its "start" or its "lead"."""
         keys, roles = self.keys.assign(**{name: labels}), {**self.roles, name: role}
         return replace(self, keys=keys, roles=roles).saying(**{role: name})
 
-    def saying(self, **entries: Any) -> Field:
-        """The field with these entries in its schema."""
+    def saying(self, **entries: Any) -> LongForm:
+        """The long form with these entries in its schema."""
         return replace(self, schema=replace(self.schema, **entries))
 
-    def noting(self, *notes: str) -> Field:
+    def noting(self, *notes: str) -> LongForm:
         return replace(self, notes=(*self.notes, *notes))
 
-    def leaving(self, names: Iterable[str], reason: str) -> Field:
-        """The field with these further names unused."""
+    def leaving(self, names: Iterable[str], reason: str) -> LongForm:
+        """The long form with these further names unused."""
         return self.saying(unused=self.schema.unused | dict.fromkeys(names, reason))
 
 
 class Contents(NamedTuple):
     """What sources of forecasts hold."""
 
-    forecast: Field
-    observed: Field | None = None
-    confidence: Field | None = None
+    forecast: LongForm
+    observed: LongForm | None = None
+    confidence: LongForm | None = None
 
 
 def _rows(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -163,14 +165,14 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def labelled_field(
+def labelled_form(
     labels: pd.DataFrame,
     request: Request,
     schema: Schema,
     declared: Mapping = {},
     units: Mapping = {},
-) -> Field:
-    """A field with no values yet: its labels in their standard types, each with its role.
+) -> LongForm:
+    """A long form with no values yet: its labels in their standard types, each with its role.
 
     `declared` and `units` are the roles and the units that the source gives its labels.
     """
@@ -187,59 +189,59 @@ def labelled_field(
         elif role == "lead" or (column.dtype.kind == "m" and role != "label"):
             words = name_key(f"{request.given_role(name)} {units.get(name)} {name}").split()
             roles[name], lead_units[name] = "lead", next(filter(None, map(_lead_unit, words)), None)
-    return Field(schema, keys, roles, local, lead_units).leaving(unused, "as asked")
+    return LongForm(schema, keys, roles, local, lead_units).leaving(unused, "as asked")
 
 
 def _lead_unit(word: str) -> str | None:
     return {"fhour": "hours", "forecastmonth": "months"}.get(word) or unit_named(word)
 
 
-def concatenate(fields: Sequence[Field]) -> Field:
+def concatenate(parts: Sequence[LongForm]) -> LongForm:
     """Several sources as one. Labels that some of them lack, and none needs, are left out."""
-    first = fields[0]
-    if len(fields) == 1:
+    first = parts[0]
+    if len(parts) == 1:
         return first
-    check_values(sum(len(part.values) for part in fields), "the input")
-    names = [str(n) for n in first.keys if all(find_name(n, p.keys) for p in fields) and n != UNITS]
-    _check_alike(fields, names)
-    tables = [spelled_as(p.keys, names + [UNITS] * (UNITS in p.keys)) for p in fields]
+    check_values(sum(len(part.values) for part in parts), "the input")
+    names = [str(n) for n in first.keys if all(find_name(n, p.keys) for p in parts) and n != UNITS]
+    _check_alike(parts, names)
+    tables = [spelled_as(p.keys, names + [UNITS] * (UNITS in p.keys)) for p in parts]
     for lead in first.lead_units.keys() & names:
-        _make_comparable(tables, lead, [p.lead_units.get(find_name(lead, p.keys)) for p in fields])
+        _make_comparable(tables, lead, [p.lead_units.get(find_name(lead, p.keys)) for p in parts])
     numbered = dict(first.numbered)
-    if all(CASE in part.numbered and _layout(part) == _layout(first) for part in fields):
-        *starts, numbered[CASE] = accumulate((part.numbered[CASE] for part in fields), initial=0)
+    if all(CASE in part.numbered and _layout(part) == _layout(first) for part in parts):
+        *starts, numbered[CASE] = accumulate((part.numbered[CASE] for part in parts), initial=0)
         tables = [
             table.assign(case=table[CASE] + n) for table, n in zip(tables, starts, strict=True)
         ]
     keys = clean_keys(pd.concat(tables))
-    local = pd.concat([spelled_as(part.local, names) for part in fields], ignore_index=True)
+    local = pd.concat([spelled_as(part.local, names) for part in parts], ignore_index=True)
     joined = replace(
         first,
         keys=keys,
         local=local.fillna(keys[local.columns]),
-        row=_shifted([part.row for part in fields], tables),
-        values=np.concatenate([part.values for part in fields]),
-        member=_shifted([part.member for part in fields], [part.members for part in fields]),
-        members=pd.concat([part.members for part in fields], ignore_index=True),
+        row=_shifted([part.row for part in parts], tables),
+        values=np.concatenate([part.values for part in parts]),
+        member=_shifted([part.member for part in parts], [part.members for part in parts]),
+        members=pd.concat([part.members for part in parts], ignore_index=True),
         numbered=numbered,
-        notes=tuple(dict.fromkeys(note for part in fields for note in part.notes)),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )
     for name in ("unused", "dimensions", "attributes"):
-        each = [getattr(part.schema, name) for part in fields[::-1]]
+        each = [getattr(part.schema, name) for part in parts[::-1]]
         joined = joined.saying(**{name: {key: x for entries in each for key, x in entries.items()}})
-    lost = [str(name) for part in fields for name in part.keys if not find_name(name, keys)]
+    lost = [str(name) for part in parts for name in part.keys if not find_name(name, keys)]
     return joined.leaving(lost, "only in some sources")
 
 
-def _check_alike(fields: Sequence[Field], shared: list[str]) -> None:
-    for part in fields:
+def _check_alike(parts: Sequence[LongForm], shared: list[str]) -> None:
+    for part in parts:
         for name in part.named(*TIME_ROLES, *PLACE_ROLES, "date", "lead", "case", "coordinate"):
             if name not in part.numbered and find_name(name, shared) is None:
                 raise ValueError(f"only some sources have the label {name!r}{OBSERVATIONS_HINT}")
     kinds: dict[str, set] = {
-        "calendars": {part.schema.calendar for part in fields},
-        "periods of time": {part.span for part in fields} - {None},
-        "kinds of member, samples and quantiles": {part.quantiles for part in fields},
+        "calendars": {part.schema.calendar for part in parts},
+        "periods of time": {part.span for part in parts} - {None},
+        "kinds of member, samples and quantiles": {part.quantiles for part in parts},
     }
     for what, found in kinds.items():
         if len(found) > 1:
@@ -256,7 +258,7 @@ def _make_comparable(tables: list[pd.DataFrame], lead: str, units: list[str | No
             raise ValueError(f"the sources give {lead!r} in units that cannot be compared")
 
 
-def _layout(part: Field) -> tuple[set[object], ...]:
+def _layout(part: LongForm) -> tuple[set[object], ...]:
     return set(part.keys.get(VARIABLE, ())), set(part.members)
 
 

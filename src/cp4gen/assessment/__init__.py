@@ -1,0 +1,1 @@
+"""Trying a predictor on later cases, on a replay of the past, and against the laws."""

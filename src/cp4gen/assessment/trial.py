@@ -1,0 +1,158 @@
+"""`Trial`: a method, some cases and a state, on which the laws are checked."""
+
+import tempfile
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+import cp4gen
+from cp4gen.assessment.evaluation import field_measures
+from cp4gen.assessment.values import band_measures
+from cp4gen.bands.band import Band
+from cp4gen.conformal.predictor import Predictor
+from cp4gen.conformal.timeline import clock
+from cp4gen.core.cases import Cases
+from cp4gen.core.fields import FieldCases
+from cp4gen.density.method import Density
+
+STATES = ("fresh", "loaded", "tracked")
+_SIMULATED, _MOST_NEW = 400, 48
+
+
+class Outcome(NamedTuple):
+    """Sets by their `extent`, (cases, any), which grows with them; and the `hits` of their cases."""
+
+    extent: np.ndarray
+    hits: np.ndarray
+
+    def equals(self, other: "Outcome", rows: Any = slice(None)) -> bool:
+        """Whether these are those rows of the other, but for single precision."""
+        return is_close(self.extent, other.extent[rows])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The `cases` are in time order. The first half calibrates, and the last few are `new`."""
+
+    method: Predictor
+    cases: Cases
+    state: str
+
+    @property
+    def past(self) -> Cases:
+        return self.cases[: len(self.cases) // 2]
+
+    @property
+    def new(self) -> Cases:
+        return self.cases[-min(len(self.cases) // 4, _MOST_NEW) :]
+
+    @cached_property
+    def model(self) -> Predictor:
+        """The method in this state. A law that changes it takes a copy."""
+        return self.prepared(self.past)
+
+    def calibrated(self, past: Cases) -> Predictor:
+        return copy(self.method).calibrate(past)
+
+    def prepared(self, past: Cases, drifting: Cases | None = None) -> Predictor:
+        model = self.calibrated(past)
+        if self.state == "loaded":
+            return reloaded(model) or model
+        if self.state == "tracked":
+            some = drifting or self.cases[len(past) : len(past) + len(self.new)]
+            return model.update(spoiled(some, np.ones(len(some), bool)))
+        return model
+
+
+def prepared_trial(
+    model: Predictor, data: Any, observations: Any, state: str, layout: dict
+) -> Trial:
+    """Read the given cases, or simulate some of the kind that the method takes."""
+    if state not in STATES:
+        raise ValueError(f'`state` must be "fresh", "loaded" or "tracked", not {state!r}')
+    method, rng = copy(model), np.random.default_rng(0)
+    is_unfitted = hasattr(method, "fit") and not hasattr(method, "calibration_")
+    if data is None and (is_unfitted or isinstance(method, Density)):
+        generator = getattr(method, "generator", None)
+        data = rng.uniform(-1, 1, (2 * _SIMULATED, getattr(generator, "n_features_in_", 1)))
+        observations = (
+            generator.sample(data, 1)[:, 0] if generator else data + rng.normal(size=data.shape)
+        )
+    elif data is None:
+        size = (_SIMULATED, 1, 1)
+        sides = rng.choice([-1.5, 1.5], (_SIMULATED, 13, 1))
+        noise = rng.uniform(0.3, 1, size) * rng.normal(size=(_SIMULATED, 13, 2))
+        draws = 3 * rng.normal(size=(_SIMULATED, 1, 2)) + sides + noise
+        data = Cases(draws[:, 1:] + 0.3, draws[:, 0], -(noise[:, 1:] ** 2).sum(axis=2))
+    if is_unfitted:
+        cast(Any, method).fit(data, observations, **layout)
+    cases = method.cases(data, observations, observe=True, **layout)
+    if hasattr(method, "training_keys_"):
+        cases = cases[~np.isin(method.keys(cases), method.training_keys_)]
+    if len(cases) < 60:
+        raise ValueError(f"the laws need 60 cases or more, and there are {len(cases)}")
+    return Trial(method, cases[np.argsort(cases.times(), kind="stable")], state)
+
+
+def outcome(model: Predictor, cases: Cases, alpha: float | None = None, **tracking: Any) -> Outcome:
+    """Return what `predict` gives or, with a `delay`, what `track` does."""
+    if isinstance(cases, FieldCases):
+        new = model.new_cases(cases)
+        at = (
+            model.follow(new, **tracking, step=None)
+            if tracking
+            else model.thresholds(new, alpha or model.alpha)
+        )
+        family = cast(Band, model).family(model.calibration_.fit, new)
+        lower, _, upper = family.issued(at).bounds.values()
+        extent = np.asarray(np.stack([-lower, upper], axis=1)).reshape(len(new), -1)
+        return Outcome(extent, field_measures(band_measures(family, at), family.cover).covered)
+    sets = model.track(cases, **tracking) if tracking else model.predict(cases, alpha=alpha)
+    return outcome_of(sets, cases)
+
+
+def outcome_of(sets: Any, cases: Cases) -> Outcome:
+    if getattr(sets, "bounds_are_exact", True):
+        lower, upper = sets.bounds()
+        return Outcome(np.hstack([-lower, upper]), sets.hits(cases.observed))
+    centres = cases.ensembles.mean(axis=1, keepdims=True)
+    probes = np.hstack([centres + reach * (cases.ensembles - centres) for reach in (1, 2)])
+    return Outcome(sets.contains(probes) * 1.0, sets.hits(cases.observed))
+
+
+def is_close(one: Any, other: Any) -> bool:
+    one, other = np.asarray(one), np.asarray(other)
+    size = np.abs(one[np.isfinite(one)]).mean() if np.isfinite(one).any() else 0
+    return one.shape == other.shape and np.allclose(one, other, 1e-4, 1e-4 * size, equal_nan=True)
+
+
+def spoiled(cases: Cases, rows: np.ndarray, members_too: bool = False) -> Cases:
+    """Return the cases with other observations, far off, in these rows."""
+    shift = 2 * float(np.nanstd(np.asarray(cases.observed))) * rows
+    ensembles, observed = (
+        x * (1 + (rows * members_too).reshape(-1, *[1] * (x.ndim - 1)))
+        for x in (cases.ensembles, cases.observed)
+    )
+    shift = shift.reshape(-1, *[1] * (observed.ndim - 1))
+    return replace(cases, ensembles=ensembles, observations=observed + shift)
+
+
+def dated(cases: Cases) -> Cases:
+    if clock(cases) is not None:
+        return cases
+    days = np.datetime64("2020-01-01") + np.arange(len(cases))
+    return replace(cases, labels=cases.labels | {"time": days})
+
+
+def reloaded(model: Predictor) -> Predictor | None:
+    """Return the model after a trip through its file; None if it refuses to be saved."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            model.save(path := Path(folder, "model.npz"))
+        except ValueError:
+            return None
+        return cp4gen.load(path)

@@ -1,0 +1,148 @@
+"""`NestedBands`: the scores, bands, quantiles and chances of some cases, value by value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from cp4gen.bands.curves import Curves, within
+from cp4gen.bands.fit import BandFit, FieldFit
+from cp4gen.bands.issued import BOUNDS, Issued
+from cp4gen.bands.levels import LevelTables
+from cp4gen.bands.scores import bounds_at, case_scores, value_draws, value_scores
+from cp4gen.conformal.calibration import Calibration
+from cp4gen.conformal.context import without_context
+from cp4gen.conformal.groups import by_group
+from cp4gen.conformal.points import PointCalibration, point_summaries
+from cp4gen.conformal.reuse import case_draws
+from cp4gen.conformal.tallies import BY_LAYER, BY_START, start_scores, tally
+from cp4gen.core.cases import Cases, Tile, rows_of
+from cp4gen.core.fields import FieldCases
+
+_HALF = np.full((1, 1, 1), 0.5)
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """What a calibration makes of a tile's curves. It holds no cases, and may go to workers."""
+
+    side: str
+    tables: LevelTables
+    thresholds: Callable[[Tile], np.ndarray]
+
+    def band(self, curves: Curves, tile: Tile) -> list[np.ndarray]:
+        lower, upper = bounds_at(curves, self.thresholds(tile), self.side)
+        (median,) = curves.at(self.tables.positions(tile, _HALF))
+        # A one-sided bound at a large alpha lies beyond the median, and rightly so.
+        return [lower, median.clip(lower, upper) if self.side == "both" else median, upper]
+
+    def quantiles(self, curves: Curves, tile: Tile, rising: np.ndarray) -> np.ndarray:
+        return np.maximum.accumulate(curves.at(self.tables.positions(tile, rising[:, None, None])))
+
+
+@dataclass(frozen=True)
+class NestedBands:
+    """Some cases' bands at any threshold. All but their scores need the `calibration`."""
+
+    fit: BandFit
+    cases: Cases
+    cover: str | float
+    side: str
+    alpha: float
+    calibration: Any = None
+
+    def scores(self, observations: np.ndarray, break_ties: bool = True) -> np.ndarray:
+        """Return (cases,) or, if each value has its own promise, a score for each of those."""
+        cases, side = replace(self.cases, observations=observations), self.side
+        draws = self.draws(case_draws(self.cases)) if break_ties else lambda tile: None
+        (scores,) = self.fit.each_value(
+            cases,
+            lambda curves, tile: [value_scores(curves, tile.observations, side, draws(tile))],
+            1,
+        )
+        if self.cover == "each":
+            return scores
+        if isinstance(cases, FieldCases):
+            counts = tally(scores, cases.grid.weights, BY_START).compute()
+            return start_scores(counts, self.cover, self.alpha)
+        return case_scores(scores, self.cover)
+
+    def draws(self, of_cases: np.ndarray) -> Callable[[Tile], np.ndarray]:
+        """A field that is judged whole has one draw for all its ties."""
+        return value_draws(self.cases, of_cases, apart=self.cover == "each")
+
+    def sets(self, thresholds: np.ndarray) -> Any:
+        """Return `Bands` or, for fields, a dataset."""
+        return self.issued(thresholds).sets()
+
+    def issuer(self, thresholds: np.ndarray | None) -> Issuer:
+        calibration, cases = self.calibration, self.cases
+        on_tiles = calibration.on_tiles(cases, np.zeros(0) if thresholds is None else thresholds)
+        return Issuer(self.side, LevelTables(calibration, cases), on_tiles)
+
+    def issued(
+        self, thresholds: np.ndarray | None, levels: Sequence[float] = (), above: Sequence = ()
+    ) -> Issued:
+        """Return the bounds at any thresholds, the quantiles at rising levels, and the chances.
+
+        Each of `above` is a number or an array (cases, d). All is in the cases' own units.
+        """
+        cases, issuer, rising = self.cases, self.issuer(thresholds), np.array(levels)
+        names, shape = BOUNDS * (thresholds is not None), (len(cases), cases.dimension)
+        scale, offset = cases.to_source or (np.ones(shape[1]), np.zeros(shape[1]))
+        marks = [np.broadcast_to((value - offset) / scale, shape) for value in above]
+
+        def work(curves: Curves, tile: Tile) -> list[np.ndarray]:
+            values = issuer.band(curves, tile) if names else []
+            values += list(issuer.quantiles(curves, tile, rising)) if len(rising) else []
+            values = [each * scale[tile.columns] + offset[tile.columns] for each in values]
+            passed = np.array([curves.last(mark[tile.rows, tile.columns]) for mark in marks])
+            return values + list(issuer.tables.chances_above(tile, passed) if marks else ())
+
+        count = len(names) + len(levels)
+        unobserved = replace(cases, observations=None)
+        found = self.fit.each_value(unobserved, work, count + len(marks), compact=True)
+        return Issued(
+            cases,
+            {name: found[row] for row, name in enumerate(names)},
+            {"method": "Band", "alpha": self.alpha, "cover": self.cover, "side": self.side},
+            *(tuple(levels), found[len(names) : count], tuple(above), found[count:]),
+        )
+
+    def calibrated(self, draws: np.ndarray, **facts: Any) -> Calibration:
+        """Score the cases, and keep their positions, from which levels are calibrated."""
+        side, score_draws = self.side, self.draws(draws)
+        position_draws = value_draws(self.cases, case_draws(self.cases), apart=True)
+
+        def work(curves: Curves, tile: Tile) -> list[np.ndarray]:
+            values = tile.observations.clip(curves.lower, curves.upper)
+            positions = within(curves.first(values), curves.last(values), position_draws(tile))
+            return [value_scores(curves, tile.observations, side, score_draws(tile)), positions]
+
+        fits = (self.fit, *without_context(self.fit))
+        scores, positions = zip(*(x.each_value(self.cases, work, 2) for x in fits), strict=True)
+        if isinstance(self.cases, FieldCases):
+            return self._tallied(self.cases, scores[0], positions[0], facts)
+        own, *others = (x if self.cover == "each" else case_scores(x, self.cover) for x in scores)
+        facts |= {"fallbacks": np.stack(others) if others else None}
+        return Calibration(self.fit, own, kept={"positions": np.stack(positions)}, **facts)
+
+    def _tallied(self, cases: FieldCases, scores: Any, positions: Any, facts: dict) -> Calibration:
+        """The same of fields, whose values are too many to keep and are counted instead."""
+        import dask
+
+        weights, is_each, lazy = cases.grid.weights, self.cover == "each", []
+        for _, rows in by_group(cases.groups, len(cases)):
+            own = point_summaries(rows_of(scores, rows), weights, self.alpha) if is_each else {}
+            lazy.append(own | {"positions": tally(rows_of(positions, rows), weights, BY_LAYER)})
+        counts, groups = dask.compute(tally(scores, weights, BY_START), lazy)
+        if not counts.any():
+            raise ValueError("no value has both a forecast and an observation")
+        kept = {name: np.stack([each[name] for each in groups]) for name in groups[0]}
+        areas = (~np.isnan(cast(FieldFit, self.fit).shift) * weights).sum(axis=1)
+        kept |= {"alpha": np.array(self.alpha), "areas": areas}
+        kind = PointCalibration if is_each else Calibration
+        return kind(self.fit, start_scores(counts, self.cover, self.alpha), kept=kept, **facts)

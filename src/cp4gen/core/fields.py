@@ -1,0 +1,145 @@
+"""`FieldCases`: cases whose coordinates are layers of many points, left unread on Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cp4gen.core.cases import VALUES_PER_TILE, Cases, Tile
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+# The chunks that one step of a sum takes in; Dask's default holds more in memory.
+FAN_IN = 4
+_VALUES_PER_BLOCK = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One variable of a field. Its `template` is the source's array less the members.
+
+    `dims` are those of its start (at most one), of its layers and of its places. `layers` has a
+    row of labels for each layer, and `columns` says where each is among the cases' coordinates.
+    """
+
+    name: str
+    template: xr.DataArray
+    dims: tuple[list[str], list[str], list[str]]
+    layers: pd.DataFrame
+    columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class FieldGrid:
+    """Where the values of fields lie in their `source`.
+
+    Each point has a row of `places`, whole `weights` by its area, and its rank in the order of
+    those labels. `points` are their positions among a predictor's. `codes` are each variable's
+    fill values. Results stay lazy unless the source `is_in_memory`.
+    """
+
+    variables: list[Variable]
+    places: pd.DataFrame
+    weights: np.ndarray
+    ranks: np.ndarray
+    codes: dict[str, list[float]]
+    source: xr.Dataset
+    is_in_memory: bool
+    points: np.ndarray | slice
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FieldCases(Cases):
+    """A case is a start, and a coordinate is a layer: one variable, lead and level.
+
+    The lazy `ensembles` are (cases, members, layers, points), and `observations` (cases, layers,
+    points). `starts` are the cases' positions in the source. If there are observations, `seen`
+    marks the layers of each case that have any, and `keys` recognise a case later.
+    """
+
+    grid: FieldGrid
+    starts: np.ndarray
+    seen: np.ndarray | None = None
+    keys: np.ndarray | None = None
+
+    _by_case = (*Cases._by_case, "starts", "seen", "keys")  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]} x {len(self.grid.places)} points>"
+
+    def members_present(self) -> np.ndarray:
+        return np.full(len(self), self.members)
+
+    def lacks_forecast(self, partial: bool) -> np.ndarray:
+        return np.zeros(len(self), dtype=bool)
+
+    def lacks_observation(self, partial: bool) -> np.ndarray:
+        """Unless a case may be `partial`, it needs every layer that most cases have."""
+        seen = np.asarray(self.seen)
+        usual = 2 * seen.sum(axis=0) > seen.any(axis=1).sum()
+        return np.asarray(~(seen.any(axis=1) & (seen[:, usual].all(axis=1) | partial)))
+
+    def blocks(self) -> Iterator[slice]:
+        """Yield runs of cases for which a number for each value fits in memory."""
+        step = max(1, _VALUES_PER_BLOCK // (self.dimension * len(self.grid.places)))
+        return (slice(start, start + step) for start in range(0, len(self), step))
+
+    def map_values(
+        self, work: Callable[[Tile], ArrayLike], count: int, compact: bool = False
+    ) -> Any:
+        """A value with no members is NaN. `work` goes to each worker once, with all it refers to."""
+        import dask.array as da
+
+        members: Any = self.ensembles
+        chunks, kind = members[:, 0].chunks, members.dtype if compact else float
+        arguments = [da.from_array(np.array([work]), 1, name=False), "s", members, "smlp"]
+        for axis, sizes in zip("slp", chunks, strict=True):
+            arguments += [da.arange(sum(sizes), chunks=(sizes,)), axis]
+        if (observed := self.observations) is not None:
+            arguments += [observed.rechunk(chunks), "slp"]  # type: ignore[attr-defined]
+        options = {"new_axes": {"k": count}, "meta": np.empty((0,) * 4, kind)}
+        return da.blockwise(_chunk, "kslp", *arguments, **options, count=count, kind=kind)
+
+
+def _chunk(
+    work: np.ndarray,
+    chunks: list[np.ndarray],
+    rows: np.ndarray,
+    layers: np.ndarray,
+    points: np.ndarray,
+    observed: np.ndarray | float = np.nan,
+    *,
+    count: int,
+    kind: type,
+) -> np.ndarray:
+    """Run the work over one chunk, layer by layer, with each start and point as a row."""
+    (members,), shape = chunks, (len(rows), len(layers), len(points))
+    found: np.ndarray = np.full((len(layers), count, len(rows) * len(points)), np.nan, kind)
+    rows, points = rows.repeat(len(points)), np.tile(points, len(rows))
+    for number, layer in enumerate(layers.tolist()):
+        flat = members[:, :, number].swapaxes(0, 1).reshape(members.shape[1], -1)
+        truth = np.broadcast_to(observed, shape)[:, number].reshape(-1, 1).astype(float)
+        largest = np.fmax.reduce(flat)
+        if np.isinf(largest).any() or np.isinf(np.fmin.reduce(flat, axis=None)):
+            raise ValueError("a forecast has an infinite member")
+        present = np.flatnonzero(~np.isnan(largest))
+        for first in range(0, len(present), VALUES_PER_TILE):
+            run: Any = present[first : first + VALUES_PER_TILE]
+            run = slice(run[0], run[-1] + 1) if run[-1] - run[0] < len(run) else run
+            values = flat[:, run].T[:, :, None], truth[run]
+            tile = Tile(*values, rows[run], slice(layer, layer + 1), points[run])
+            found[number][:, run] = np.reshape(work[0](tile), (count, -1))
+    return found.reshape(len(layers), count, shape[0], shape[2]).transpose(1, 2, 0, 3)
+
+
+def by_point(weights: np.ndarray, values: Any) -> Any:
+    """Return a number for each point, in the chunks of the last axis of lazy values."""
+    import dask.array as da
+
+    return da.from_array(weights, values.chunks[-1:], name=False)

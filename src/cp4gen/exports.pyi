@@ -1,0 +1,31 @@
+# The public names beyond the paper's method. `cp4gen.py` imports each on its first use.
+
+from .assessment.evaluation import backtest as backtest
+from .assessment.evaluation import evaluate as evaluate
+from .assessment.laws import check_method as check_method
+from .auto.method import Auto as Auto
+from .bands.band import Band as Band
+from .bands.sets import Bands as Bands
+from .core.sets import Sets as Sets
+from .dataset import load_dataset as load_dataset
+from .density.level_sets import LevelSets as LevelSets
+from .density.method import Density as Density
+from .generative_models import FlowMatching as FlowMatching
+from .reading.ensemble_files import read_ensembles as read_ensembles
+from .registry.loading import load as load
+from .reports.writers import write_regions as write_regions
+from .supervised.bootstrap import Bootstrap as Bootstrap
+from .supervised.classification import aps_prediction_set as aps_prediction_set
+from .supervised.classification import aps_scores as aps_scores
+from .supervised.classification import class_thresholds as class_thresholds
+from .supervised.classification import lac_scores as lac_scores
+from .supervised.classification import prediction_set as prediction_set
+from .supervised.cross import cross_conformal_intervals as cross_conformal_intervals
+from .supervised.cross import out_of_sample as out_of_sample
+from .supervised.cross_estimator import CrossConformalRegressor as CrossConformalRegressor
+from .supervised.estimators import ConformalClassifier as ConformalClassifier
+from .supervised.estimators import ConformalRegressor as ConformalRegressor
+from .supervised.regression import regression_intervals as regression_intervals
+from .supervised.regression import regression_scores as regression_scores
+from .tabular.process import GaussianProcess as GaussianProcess
+from .tabular.regressor import GenerativeRegressor as GenerativeRegressor

@@ -1,0 +1,128 @@
+"""A source of fields as lazy cases, with every variable's layers on the same points."""
+
+from dataclasses import replace
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.graph_manipulation import clone
+
+from cp4gen.core.fields import FieldCases, FieldGrid
+from cp4gen.core.limits import MAX_FIELD_VALUES, check_shape
+from cp4gen.core.schema import VARIABLE
+from cp4gen.core.text import listed
+from cp4gen.reading.codes import row_codes
+from cp4gen.reading.fields.matching import extremes, fill_codes, observations_of, without
+from cp4gen.reading.fields.sources import Source
+from cp4gen.reading.fields.stacks import Stack, area_weights, stack_of
+from cp4gen.reading.formats.kinds import naming
+from cp4gen.reading.labels import label_arrays
+from cp4gen.reading.times import known_times
+
+
+def field_cases(source: Source, observe: bool) -> FieldCases:
+    """Return every start, in the source's order. Of the forecasts, one start at most is read."""
+    stacks: list[Stack] = []
+    with naming(source.title):
+        for name in source.schemas:
+            stacks.append(stack_of(source, name, sum(x.values.shape[2] for x in stacks)))
+        _check(stacks)
+    first, variables = stacks[0], [stack.variable for stack in stacks]
+    observed = observations_of(source, stacks) if observe else {}
+    codes = _forecast_codes(source, stacks, may_read=observe or not source.is_given_lazily)
+    layers = [(each.name, row) for each in variables for _, row in each.layers.iterrows()]
+    units = {name: text for x in source.schemas.values() for name, text in x.units.items()}
+    schema = replace(
+        source.schemas[first.variable.name],
+        start=first.rows.schema.start,
+        valid=first.rows.schema.valid,
+        variables=tuple(source.schemas),
+        observed=tuple(observed),
+        unused={},
+        units={} if source.request.role("units") == "unused" else units,
+        coordinate_labels={VARIABLE: np.array([name for name, _ in layers])},
+    )
+    grid = FieldGrid(
+        variables,
+        first.places,
+        area_weights(first.places),
+        row_codes(first.places, list(first.places.columns)),
+        {name: each if isinstance(each, list) else [] for name, each in codes.items()},
+        source.dataset,
+        source.is_in_memory,
+        slice(None),
+    )
+    cases = FieldCases(
+        da.concatenate([without(x.values, codes[x.variable.name]) for x in stacks], axis=2),
+        coordinates=tuple(
+            ", ".join([n, *(f"{k} {x}" for k, x in row.items())]) for n, row in layers
+        ),
+        schema=schema,
+        levels=first.levels,
+        grid=grid,
+        starts=np.arange(len(first.values)),
+        **_times(stacks),
+    )
+    return _with_observations(cases, da.concatenate([*observed.values()], 1)) if observe else cases
+
+
+def _check(stacks: list[Stack]) -> None:
+    first = stacks[0]
+    for stack in stacks[1:]:
+        if stack.variable.dims[0] != first.variable.dims[0] or not stack.places.equals(
+            first.places
+        ):
+            raise ValueError(
+                f"{listed([first.variable.name, stack.variable.name])} are on different grids; "
+                "calibrate each on its own, with `variable`"
+            )
+    check_shape(0, first.values.shape[1], 1)
+    if (size := sum(stack.values[0, 0].size for stack in stacks)) > MAX_FIELD_VALUES:
+        raise ValueError(
+            f"a field of {size:,} values is past the limit of {MAX_FIELD_VALUES:,}; calibrate "
+            "parts of it, with `variable` or `select`"
+        )
+
+
+def _forecast_codes(source: Source, stacks: list[Stack], may_read: bool) -> dict[str, Any]:
+    """Each variable's fill values: a predictor's, and those of the first start, now or later."""
+    like, codes = source.request.like, {}
+    known = like.grid.codes.values() if like and like.grid else [[]] * len(stacks)
+    for stack, own in zip(stacks, known, strict=True):
+        # A clone reads its chunks anew. Otherwise they would all wait in memory for the codes.
+        ends = extremes(stack.values[0] if may_read else clone(stack.values[0]))
+        found = dask.delayed(fill_codes)(ends, f"the forecasts of {stack.variable.name!r}") + own
+        codes[stack.variable.name] = found.compute() if may_read else found
+    return codes
+
+
+def _times(stacks: list[Stack]) -> dict[str, Any]:
+    """The labels of each start, and when the last of its layers is valid."""
+    rows, template, n = stacks[0].rows, stacks[0].variable.template, len(stacks[0].values)
+    start = tuple(stacks[0].variable.dims[0])
+    along = [name for name, label in template.coords.items() if start and label.dims == start]
+    names = [
+        x for x in dict.fromkeys([rows.time, *along]) if x in rows.keys and x not in rows.numbered
+    ]
+    by_start = np.arange(n).repeat(len(rows.keys) // n)
+    labels = label_arrays(rows.keys[names].groupby(by_start).min()) if names else {}
+    known = [
+        x.to_numpy("M8[us]").reshape(n, -1)
+        for each in stacks
+        if (x := known_times(each.rows)) is not None
+    ]
+    return {"labels": labels, "known": np.hstack(known).max(axis=1) if known else None}
+
+
+def _with_observations(cases: FieldCases, observed: Any) -> FieldCases:
+    bits = da.nan_to_num(observed).astype(np.float32).view(np.int32)
+    digests, seen = da.compute(
+        bits.sum(axis=(1, 2), dtype=np.int64), (~da.isnan(observed)).any(axis=2)
+    )
+    if not seen.any():
+        raise ValueError("every observation is missing")
+    if (twice := pd.Index(cases.times()).duplicated() & seen.any(axis=1)).any():
+        raise ValueError(f"the start {cases.times()[twice.argmax()]} is there twice; keep one")
+    return replace(cases, observations=observed, seen=seen, keys=digests)

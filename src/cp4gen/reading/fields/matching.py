@@ -1,0 +1,241 @@
+"""A stack's observations, and its place on a predictor's grid, by the readers' one join."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from cp4gen.core.checks import LARGEST_VALUE
+from cp4gen.core.fields import FAN_IN, FieldCases, FieldGrid
+from cp4gen.core.schema import VARIABLE
+from cp4gen.core.text import listed
+from cp4gen.reading.alignment import check_conversion, join, match, pair_observed
+from cp4gen.reading.assembly import identity_labels
+from cp4gen.reading.codes import ranks
+from cp4gen.reading.expected import KnownGrid
+from cp4gen.reading.fields.sources import Source, joined, on_dask, place_dims, variables_among
+from cp4gen.reading.fields.stacks import PLACE, Stack, place_labels, row_labels
+from cp4gen.reading.formats.grids import dataset_roles, select_in
+from cp4gen.reading.formats.kinds import naming, title
+from cp4gen.reading.labels import describe
+from cp4gen.reading.missing import fill_values
+from cp4gen.reading.names import resolve
+from cp4gen.reading.request import Request
+from cp4gen.reading.settling import UNITS_HINT, settled_observations
+from cp4gen.reading.units import conversion, declared_units
+
+
+def observations_of(source: Source, stacks: list[Stack]) -> dict[str, da.Array]:
+    """Each stack's lazy observations (starts, layers, points) in its units, under their name.
+
+    Only their extremes are read now, to find fill values.
+    """
+    request, observed = source.request, source.request.observed
+    if source.truths:
+        truth = joined(source.truths, request, observed=True)[0]
+    else:
+        truth = source.dataset.drop_vars(source.schemas)
+    with naming(title(source.truths) if source.truths else source.title):
+        if len(observed) not in (0, len(stacks)) or (len(observed) > 1 and not request.variable):
+            raise ValueError("give `observed` one name for each of `variable`, in that order")
+        # Labels that the forecasts share are selected by the join, and bare positions as theirs.
+        shared = source.dataset.coords if source.truths else request.select
+        own = request.unselecting(list(map(str, shared))).select
+        resolve(own, [*truth.dims, *truth.coords], "select")
+        truth = select_in(truth, Request(select=own))
+        requests = (
+            Request(observed=observed[i : i + 1], roles=request.roles) for i in range(len(stacks))
+        )
+        found = [
+            _observed(stack, truth, own, bool(source.truths))
+            for stack, own in zip(stacks, requests, strict=True)
+        ]
+        if len(dict(found)) < len(found):
+            raise ValueError(
+                f"name the observations of each of {listed(source.schemas)} with `observed`"
+            )
+        return dict(found)
+
+
+def _observed(
+    stack: Stack, truth: xr.Dataset, request: Request, is_alone: bool
+) -> tuple[str, da.Array]:
+    roles, forecast, name = dataset_roles(truth, request), stack.rows, stack.variable.name
+    gridded = {
+        str(each): places
+        for each, array in truth.data_vars.items()
+        if (
+            places := place_dims(array, roles)
+            or [x for x in stack.variable.dims[2] if x in array.dims]
+        )
+    }
+    if not gridded:
+        raise ValueError("found no observations on a grid; give their file as `observations`")
+    (chosen,) = pair_observed(list(gridded), roles, forecast.keys, request, is_alone)[1]
+    array, places = truth[chosen], gridded[chosen]
+    observed = row_labels(truth, array, places, request)
+    observed = replace(observed, keys=observed.keys.assign(**{VARIABLE: name}))
+    observed = settled_observations(observed, request)
+    codes = {str(label): ranks(column) for label, column in forecast.keys.items()}
+    telling = identity_labels(forecast, codes, [])
+    rows = match(forecast, telling, observed, np.arange(len(observed.keys))).positions
+
+    columns = places_among(stack.places, place_labels(truth, array, places, request))
+    if (lacking := columns < 0).all():
+        raise ValueError(f"no observation is on the forecasts' grid ({describe(stack.places, 0)})")
+    if lacking.any():
+        warnings.warn(
+            f"the observations lack {lacking.sum():,} of {len(lacking):,} points", stacklevel=2
+        )
+    one = stack.values[:, 0]
+    values = _gathered(array, places, roles, rows, columns).reshape(one.shape).rechunk(one.chunks)
+    values = without(
+        values, fill_codes(extremes(values).compute(), f"the observations of {name!r}")
+    )
+    return chosen, _in_units(values, array, stack, int((rows >= 0).argmax()), request)
+
+
+def _gathered(
+    array: xr.DataArray, places: list[str], roles: Any, rows: np.ndarray, columns: np.ndarray
+) -> da.Array:
+    """These rows and columns of an array, with NaN for -1. No other time or level is read."""
+    others = [dim for dim in array.dims if dim not in places]
+    shape, flat = [array.sizes[dim] for dim in others], np.zeros(len(rows), int)
+    found = np.where(rows < 0, rows.max(), rows)
+    for dim, at in zip(others, np.unravel_index(found, shape) if shape else (), strict=True):
+        used, place = np.unique(at, return_inverse=True)
+        array, flat = array.isel({dim: used}), flat * len(used) + place
+    values = on_dask(array, roles).transpose(*others, *places).data
+    values = values.reshape(-1, math.prod(values.shape[len(others) :]))
+    if not np.array_equal(columns, np.arange(values.shape[1])):
+        values = values.rechunk({0: "auto", 1: -1}, block_size_limit=2**24)
+        values = values.map_blocks(_columns, columns, chunks=(values.chunks[0], len(columns)))
+    values = values[flat]
+    return da.where(rows[:, None] < 0, np.nan, values) if (rows < 0).any() else values
+
+
+def _columns(block: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.where(columns < 0, np.nan, block[:, columns])
+
+
+def _in_units(
+    values: da.Array, array: xr.DataArray, stack: Stack, row: int, request: Request
+) -> da.Array:
+    if request.role("units") == "unused":
+        return values
+    try:
+        scale, offset = conversion(
+            *(declared_units(x.attrs.get("units")) for x in (array, stack.variable.template))
+        )
+    except ValueError as error:
+        raise ValueError(f"{error}{UNITS_HINT}") from None
+    if offset:
+        start, layer = divmod(row, values.shape[1])
+        member, seen = da.compute(stack.values[start, 0, layer], values[start, layer])
+        member = np.where(np.isnan(seen), np.nan, member)
+        check_conversion(member, seen, np.array(scale), np.array(offset))
+    return values if (scale, offset) == (1, 0) else values.astype(float) * scale + offset
+
+
+def extremes(values: da.Array) -> da.Array:
+    """The least and the greatest values along the first axis."""
+    ends = (end.reduce for end in (np.fmin, np.fmax))
+    options = {"axis": 0, "dtype": values.dtype, "split_every": FAN_IN}
+    return da.stack([da.reduction(values, end, end, **options) for end in ends])
+
+
+def fill_codes(extremes: np.ndarray, what: str) -> list[float]:
+    """The numbers that stand for missing values, judged by `extremes`."""
+    if (np.abs(flat := extremes.ravel()) > np.float64(LARGEST_VALUE)).any():
+        raise ValueError(f"{what} have an infinite value, or one beyond 1e100")
+    filled = fill_values(flat, what)
+    return [] if filled is None else np.unique(flat[filled]).tolist()
+
+
+def without(values: da.Array, codes: Any) -> da.Array:
+    """The values with NaN for these codes, which may be a list that is yet to be computed."""
+    if isinstance(codes, list) and not codes:
+        return values
+    return values.map_blocks(_without, codes, meta=np.empty((0,) * values.ndim, values.dtype))
+
+
+def _without(block: np.ndarray, codes: list[float]) -> np.ndarray:
+    return np.where(np.isin(block, np.array(codes, block.dtype)), np.nan, block) if codes else block
+
+
+def known_grid(grid: FieldGrid) -> KnownGrid:
+    places = grid.places[[PLACE]] if PLACE in grid.places else grid.places
+    are_numbers = all(places[name].dtype.kind in "iuf" for name in places)
+    labels = {
+        column: {VARIABLE: each.name} | {str(n): each.layers[n][row] for n in each.layers}
+        for each in grid.variables
+        for row, column in enumerate(each.columns.tolist())
+    }
+    points = places.to_numpy().T.astype(float if are_numbers else str)
+    return KnownGrid(
+        [labels[x] for x in sorted(labels)], list(map(str, places)), points, grid.codes
+    )
+
+
+def on_known_grid(cases: FieldCases, known: KnownGrid) -> FieldCases:
+    """Put new fields' layers in a predictor's order, and find their points among its own."""
+    by_name = {variable.name: variable for variable in cases.grid.variables}
+    order, variables = np.zeros(len(known.labels), int), []
+    for ours, theirs in zip(
+        known.codes, variables_among(list(known.codes), list(by_name)), strict=True
+    ):
+        own = np.flatnonzero([labels[VARIABLE] == ours for labels in known.labels])
+        layers = pd.DataFrame([known.labels[row] for row in own]).drop(columns=VARIABLE)
+        columns = own[_same(_layers_among, by_name[theirs].layers, layers, "leads or levels")]
+        order[columns] = by_name[theirs].columns
+        variables.append(replace(by_name[theirs], columns=columns))
+    places = pd.DataFrame(dict(zip(known.place_names, known.places, strict=True)))
+    points = _same(places_among, cases.grid.places, places, "points")
+    if order.tolist() != list(range(cases.dimension)):
+        seen = None if cases.seen is None else cases.seen[:, order]
+        cases = replace(cases.with_coordinates(order.tolist()), seen=seen)
+    return replace(cases, grid=replace(cases.grid, variables=variables, points=points))
+
+
+def _same(among: Callable, new: pd.DataFrame, old: pd.DataFrame, what: str) -> np.ndarray:
+    """Where each new row is among the old ones. Only stations may be absent."""
+    rows = among(new, old)
+    if (rows < 0).any():
+        raise ValueError(
+            f"the predictor was calibrated on other {what}, and not on "
+            f"{describe(new, int(rows.argmin()))}; keep the same with `select`"
+        )
+    if len(absent := np.setdiff1d(np.arange(len(old)), rows)) and PLACE not in old:
+        raise ValueError(
+            f"the forecasts lack {len(absent):,} of the predictor's {len(old):,} {what}, "
+            f"such as {describe(old, absent[0])}"
+        )
+    return rows
+
+
+def places_among(wanted: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:
+    """The row of `given` for each point, or -1: by name if both have names, or else by position."""
+    names = [PLACE] if PLACE in wanted and PLACE in given else [x for x in wanted if x != PLACE]
+    if names != [PLACE] and (not names or set(names) != set(given) - {PLACE}):
+        raise ValueError(
+            f"points labelled by {listed(wanted)} cannot be matched with {listed(given)}"
+        )
+    wanted, given = wanted[names], given[names]
+    if len(wanted) == len(given) and (wanted.to_numpy() == given.to_numpy()).all():
+        return np.arange(len(wanted))
+    return join(wanted, given)
+
+
+def _layers_among(wanted: pd.DataFrame, given: pd.DataFrame) -> np.ndarray:
+    """The row of `given` for each layer, or -1. A label that one side lacks must not vary."""
+    shared = [name for name in wanted if name in given]
+    for side in (wanted, given):
+        if varying := [name for name in side if name not in shared and side[name].nunique() > 1]:
+            raise ValueError(f"only the predictor or the forecasts have {listed(varying)}")
+    return join(wanted[shared], given[shared])

@@ -1,0 +1,170 @@
+"""Putting values that were worked out for some cases back on the dimensions of their source."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cp4gen.core.calendars import calendar_dates
+from cp4gen.core.cases import Cases, coordinate_names
+from cp4gen.core.extras import require
+from cp4gen.core.fields import FieldCases, Variable
+from cp4gen.core.schema import CASE, VARIABLE, Schema
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_COORDINATE = "coordinate"
+# Those of a variable that still hold for its bounds, and those that xarray writes for a time.
+_KEPT_ATTRIBUTES, _TIME_ATTRIBUTES = ("long_name", "cell_methods"), ("units", "calendar")
+# They describe the members' values, and a reader would mask a bound by them.
+_UNTRUE_ATTRIBUTES = ("valid_", "actual_range", "ancillary_variables", "GRIB_totalNumber")
+
+
+class Placing(NamedTuple):
+    """One variable, whose outputs' names get the `prefix`.
+
+    `put` takes values (..., cases, d), or a field's (..., cases, layers, points), and the names of
+    their first dimensions.
+    """
+
+    name: str
+    prefix: str
+    attributes: dict[str, Any]
+    put: Callable[[Any, list[str]], xr.DataArray]
+
+
+def value_labels(cases: Cases) -> dict[str, np.ndarray]:
+    """Return the labels of each value, flat; a position or a name stands in for none."""
+    schema = cases.schema or Schema()
+    labels = {name: column.ravel() for name, column in cases.labels_of_values().items()}
+    if len(schema.variables) == 1 and VARIABLE not in schema.dimensions.get("", ()):
+        labels.pop(VARIABLE, None)
+    if not cases.labels:
+        labels = {CASE: np.arange(len(cases)).repeat(cases.dimension), **labels}
+    if cases.dimension > 1 and not schema.coordinate_labels.keys() & labels.keys():
+        labels[_COORDINATE] = np.tile(coordinate_names(cases), len(cases))
+    return labels
+
+
+def placings(cases: Cases) -> list[Placing]:
+    """Return each variable's way back, in the units that the source had."""
+    require("xarray", "files")
+    schema, n, d = cases.schema or Schema(), len(cases), cases.dimension
+    units, found = schema.source_units if cases.to_source else schema.units, []
+
+    def add(name: str, attributes: dict, put: Callable) -> None:
+        attributes = attributes | ({"units": units[name]} if name in units else {})
+        found.append(
+            Placing(name, f"{name}_" * (len(schema.variables) > 1 and name != ""), attributes, put)
+        )
+
+    if isinstance(cases, FieldCases):
+        for each in cases.grid.variables:
+            given = each.template.attrs
+            kept = {key: x for key, x in given.items() if not key.startswith(_UNTRUE_ATTRIBUTES)}
+            add(each.name, kept, partial(_on_field, each, cases.starts))
+        return found
+    labels, variables = value_labels(cases), np.tile([x or "" for x in schema.variables_of(d)], n)
+    if is_plain := schema.layout != "grid" or "" in variables:
+        labels[_COORDINATE] = np.tile(coordinate_names(cases), n)
+        variables = np.full(n * d, schema.variables[0] if len(schema.variables) == 1 else "")
+    is_given = np.tile(~np.isin(np.arange(d), schema.absent), n)
+    for name in dict.fromkeys(variables.tolist()):
+        rows = np.flatnonzero((variables == name) & (is_given | is_plain))
+        own = {key: column[rows] for key, column in labels.items() if is_plain or key != VARIABLE}
+        dimensions = [x for x in schema.dimensions.get(name, ()) if x not in schema.members]
+        places = {CASE: rows // d, _COORDINATE: rows % d} if is_plain else _places(dimensions, own)
+        coordinates = {key: _coordinate(key, each, places, schema) for key, each in own.items()}
+        given = schema.attributes.get(name, {})
+        kept = {key: given[key] for key in _KEPT_ATTRIBUTES if key in given}
+        add(name, kept, partial(_on_grid, rows, places, coordinates))
+    return found
+
+
+def with_companions(dataset: xr.Dataset, cases: Cases) -> xr.Dataset:
+    """Add the source's attributes and, of fields, the variables that these ones refer to."""
+    dataset.attrs = dict((cases.schema or Schema()).attributes.get("", {}))
+    if not isinstance(cases, FieldCases):
+        return dataset
+    from cp4gen.reading.formats.cf import bounds_of
+
+    starts = dict.fromkeys(cases.grid.variables[0].dims[0], cases.starts)
+    source, named = cases.grid.source, [bounds_of(label) for label in dataset.coords.values()]
+    named += [array.attrs.get("grid_mapping") for array in dataset.data_vars.values()]
+    more = {name: source[name].variable for name in named if name in source.data_vars}
+    return dataset.assign({n: x.isel(starts, missing_dims="ignore") for n, x in more.items()})
+
+
+def _on_field(
+    variable: Variable, starts: np.ndarray, values: Any, first: list[str]
+) -> xr.DataArray:
+    import xarray as xr
+
+    template = variable.template.isel(dict.fromkeys(variable.dims[0], starts))
+    order, columns = [dim for part in variable.dims for dim in part], variable.columns
+    own = slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+    shape = (*values.shape[: len(first)], *(template.sizes[dim] for dim in order))
+    values = values[..., own, :].astype(template.dtype).reshape(shape)
+    return xr.DataArray(values, template.coords, [*first, *order]).transpose(*first, *template.dims)
+
+
+def _on_grid(
+    rows: np.ndarray, places: dict, coordinates: dict, values: np.ndarray, first: list[str]
+) -> xr.DataArray:
+    """One variable's values, which are these `rows` of the flat ones, at these `places`."""
+    import xarray as xr
+
+    flat = values.reshape(*values.shape[:-2], -1)
+    grid = np.full((*flat.shape[:-1], *(each.max() + 1 for each in places.values())), np.nan)
+    grid[(..., *places.values())] = flat[..., rows if places else rows[0]]
+    return xr.DataArray(grid, coordinates, [*first, *places])
+
+
+def _places(dimensions: list[str], labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each value's position along each dimension."""
+    import pandas as pd
+
+    size = len(next(iter(labels.values())))
+    places: dict[str, np.ndarray] = {
+        name: np.unique(labels[name], return_inverse=True)[1]
+        for name in dimensions
+        if name in labels
+    }
+    keys = pd.DataFrame({**places, "": np.zeros(size)})
+    # Values that the labelled dimensions do not tell apart lie along the others, in their order.
+    rest = keys.groupby(list(keys)).cumcount().to_numpy()
+    bare = [name for name in dimensions if name not in labels]
+    if rest.any() or len(bare) == 1:
+        places["_".join(bare) or CASE] = rest
+    return {name: places[name] for name in (*dimensions, *places) if name in places}
+
+
+def _coordinate(
+    name: str, values: np.ndarray, places: dict[str, np.ndarray], schema: Schema
+) -> tuple:
+    """A label as an xarray coordinate, along the fewest dimensions that decide it."""
+    codes = np.unique(values, return_inverse=True)[1]
+    subsets = (each for k in range(len(places) + 1) for each in itertools.combinations(places, k))
+    for dimensions in [(name,)] if name in places else subsets:
+        at = tuple(places[dimension] for dimension in dimensions)
+        rows = np.full([each.max() + 1 for each in at], -1)
+        rows[at] = np.arange(len(values)) if at else 0
+        if (codes[rows[at]] == codes).all():
+            break
+    grid, attributes = np.asarray(values[rows]), dict(schema.attributes.get(name, {}))
+    attributes.pop("bounds", None)
+    is_time = name in (schema.start, schema.valid) or grid.dtype.kind in "mM"
+    if grid.dtype.kind in "mM":
+        grid = np.where(rows < 0, grid.dtype.type("NaT"), grid).astype(f"{grid.dtype.kind}8[s]")
+    elif is_time and grid.dtype.kind == "U" and schema.calendar != "standard":
+        grid = calendar_dates(grid, schema.calendar)
+    if is_time and grid.dtype.kind not in "iuf":
+        attributes = {key: each for key, each in attributes.items() if key not in _TIME_ATTRIBUTES}
+    elif name == schema.lead and schema.lead_unit:
+        attributes["units"] = schema.lead_unit
+    return dimensions, grid, attributes
