@@ -73,6 +73,7 @@ def test_chunks_gaps_and_the_interface_decide_nothing(source, cover, terminal):
         assert isinstance(sets, xr.Dataset if is_field else cp4gen.Bands)
         assert model.calibration_.expected.dimension == d
         np.testing.assert_allclose(ends(sets), expected, rtol=1e-6)
+        del sets  # The NetCDF library cannot reopen a file of text labels that is still open.
         ours = cp4gen.evaluate(model, form(new, "new.nc"), given).summary
         for name in ("cases", "coverage", "crps", "raw_interval_score", "median_width"):
             assert ours[name] == pytest.approx(summary[name], rel=1e-6)

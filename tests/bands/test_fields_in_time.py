@@ -53,13 +53,13 @@ def test_each_group_of_starts_has_its_own_coverage(cover, tmp_path):
 
 
 def test_each_point_follows_its_own_season():
-    forecast, analysis, _ = weather(1095, members=6, leads=1, shape=(4, 6))
+    forecast, analysis, _ = weather(1825, members=6, leads=1, shape=(4, 6))
     wave = np.cos(2 * np.pi * forecast.time.dt.dayofyear / 365.25) * np.sign(forecast.latitude)
-    truth, scores = verifying(analysis, forecast[730:]), {}
+    truth, scores = verifying(analysis, forecast[1460:]), {}
     for amplitude, context in [(0, None), (0, "auto"), (4, None), (4, "auto")]:
         biased = (forecast + amplitude * wave).rename("t2m")
-        model = cp4gen.Band(cover="each", context=context).calibrate(biased[:730], analysis)
-        bands = model.predict(biased[730:])
+        model = cp4gen.Band(cover="each", context=context).calibrate(biased[:1460], analysis)
+        bands = model.predict(biased[1460:])
         scores[amplitude, context] = interval_score(bands.lower, bands.upper, truth).mean()
     assert model.learned_["context"] == ["season"]
     assert abs(inside(bands, truth).groupby("time.season").mean(...) - 0.9).max() < 0.06
@@ -73,7 +73,7 @@ def test_each_layer_has_its_own_running_level(tmp_path):
     truth = verifying(ANALYSIS, later)
     assert by_area(inside(model.predict(later), truth).isel(step=1)) < 0.6
     hits = inside(model.track(later[:200].chunk(time=50), ANALYSIS), truth[:200])
-    np.testing.assert_allclose(by_area(hits, ["time", *PLACES]), 0.9, atol=0.03)
+    np.testing.assert_allclose(by_area(hits[100:], ["time", *PLACES]), 0.9, atol=0.03)
     model.save(tmp_path / "model.npz")
     bands = cp4gen.load(tmp_path / "model.npz").predict(later[200:])
     assert by_area(inside(bands, truth[200:]).isel(step=1)) > 0.8

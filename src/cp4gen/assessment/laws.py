@@ -206,7 +206,7 @@ def _independence(trial: Trial) -> Findings:
         yield outcome(other.model, other.new).equals(whole), "the chunks change the sets"
     elif not (new.labels or new.features or new.levels is not None):
         confidence = None if new.confidence is None else new.confidence.T
-        given = {"member_axis": 0, "groups": new.groups, "confidence": confidence}
+        given: dict = {"member_axis": 0, "groups": new.groups, "confidence": confidence}
         sets = model.predict(new.ensembles.swapaxes(0, 1), **given)
         yield outcome_of(sets, new).equals(whole), "plain arrays give other sets than `Cases`"
 

@@ -25,7 +25,7 @@ from cp4gen.conformal.rank import cases_needed
 from cp4gen.conformal.reuse import case_draws
 from cp4gen.core.cases import Cases, Tile
 from cp4gen.core.checks import as_floats
-from cp4gen.core.fields import FAN_IN, FieldCases
+from cp4gen.core.fields import FAN_IN, PLACE, FieldCases
 
 _MOST_TUNING_CASES = 20_000
 # In multiples of the fewest cases. On a long record the rank rule wastes too little to matter.
@@ -246,7 +246,7 @@ class Band(Predictor):
         self, fit: BandFit, cases: Cases, rows: np.ndarray, **facts: Any
     ) -> Calibration:
         # A point of a map that is never observed is masked. A station may yet report.
-        if isinstance(fit, FieldFit) and "place" not in facts["expected"].grid.place_names:
+        if isinstance(fit, FieldFit) and PLACE not in facts["expected"].grid.place_names:
             unseen = np.isnan(cases.observed).all(axis=0, split_every=FAN_IN).compute()
             fit = replace(fit, shift=np.where(unseen, np.float32("nan"), fit.shift))
         return self.family(fit, cases[rows]).calibrated(case_draws(cases)[rows], **facts)

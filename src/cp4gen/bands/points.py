@@ -31,26 +31,32 @@ _USUAL_ERROR = 0.7
 def tune_fields(tuning: FieldCases, limits: Any, context: Any, seed: int) -> FieldFit:
     tuning = tuning[np.argsort(tuning.times(), kind="stable")]
     n, shape, waves = len(tuning), tuning.observed.shape[1:], season_waves(context, tuning)
-    fit = FieldFit(
-        **vars(_layers_fit(tuning, limits, seed)),
-        shift=np.zeros(shape, "f4"),
-        stretch=np.ones(shape, "f4"),
-        waves=waves,
-        seasonal=np.zeros((waves.shape[1], 2, *shape), "f4"),
-    )
+    seasonal = np.zeros((waves.shape[1], 2, *shape), "f4")
+    plain: dict = {"shift": np.zeros(shape, "f4"), "stretch": np.ones(shape, "f4"), "waves": waves}
+    fit = FieldFit(**vars(_layers_fit(tuning, limits, seed)), **plain, seasonal=seasonal)
+    if waves.size:  # The layers' model is learned again, without the season's errors.
+        seasonal[:, 0] = _season_effects(fit, tuning, of_size=False)
+        fit = replace(fit, **vars(_layers_fit(tuning, limits, seed, fit)))
     halves = [np.arange(n // 2), np.arange(n // 2, n)]
     shift, stretch = _from_sums(fit, tuning, halves, partial(_moments, fit), 4, _effects)
     fit = replace(fit, shift=shift, stretch=stretch)
-    runs = folds_of(tuning, _SEASON_RUNS)
-    halves = [np.concatenate([halves[0][:0], *runs[turn::2]]) for turn in (0, 1)]
-    for kind in (0, 1) if waves.size else ():  # The shift, and then the size of what is left.
-        work = partial(_wave_moments, fit, fit.waves_of(tuning), kind)
-        found = _from_sums(fit, tuning, halves, work, 2 * waves.shape[1], _slopes)
-        fit.seasonal[kind:, kind] = found[kind:]  # The stretch has its constant already.
+    if waves.size:  # Those are the constants.
+        seasonal[1:, 0] += _season_effects(fit, tuning, of_size=False)[1:]
+        seasonal[1:, 1] = _season_effects(fit, tuning, of_size=True)[1:]
     return fit
 
 
-def _layers_fit(tuning: FieldCases, limits: Any, seed: int) -> BandFit:
+def _season_effects(fit: FieldFit, tuning: Cases, of_size: bool) -> np.ndarray:
+    """What each wave explains of the errors that the fit leaves, or of their size."""
+    runs, waves = folds_of(tuning, _SEASON_RUNS), fit.waves_of(tuning)
+    halves = [np.concatenate([runs[0][:0], *runs[turn::2]]) for turn in (0, 1)]
+    work = partial(_wave_moments, fit, waves, of_size)
+    return _from_sums(fit, tuning, halves, work, 2 * waves.shape[1], _slopes)
+
+
+def _layers_fit(
+    tuning: FieldCases, limits: Any, seed: int, season: FieldFit | None = None
+) -> BandFit:
     members: Any = tuning.ensembles
     observed: Any = tuning.observed
     some = np.unique(np.linspace(0, len(tuning) - 1, _SAMPLE_STARTS).round().astype(int))
@@ -65,6 +71,9 @@ def _layers_fit(tuning: FieldCases, limits: Any, seed: int) -> BandFit:
     merits = (2 * seen.astype("i1") + forecast)[:, order]
     chosen = np.array([order[(-x).argsort(kind="stable")[:_SAMPLE_POINTS]] for x in merits])
     sample, truth = (_sampled(x, some, chosen) for x in (members, observed[:, None]))
+    if season:
+        slopes = np.take_along_axis(season.seasonal[:, 0], chosen[None], axis=2)
+        sample = sample + np.einsum("sk,klp->slp", season.waves_of(tuning)[some], slopes)[:, None]
     labels = {} if (starts := clock(tuning)) is None else {"time": starts[some]}
     fits = da.blockwise(
         *(partial(_layer_fit, labels=labels, levels=tuning.levels, limits=limits), "l"),
@@ -138,13 +147,13 @@ def _moments(fit: BandFit, curves: Curves, tile: Tile) -> list[np.ndarray]:
 
 
 def _wave_moments(
-    fit: BandFit, waves: np.ndarray, kind: int, curves: Curves, tile: Tile
+    fit: BandFit, waves: np.ndarray, of_size: bool, curves: Curves, tile: Tile
 ) -> np.ndarray:
     """The weighted squares of each wave, and its products with the error or with its size."""
     errors, sizes = errors_and_sizes(fit, curves, tile)
     errors, own = errors.clip(-LARGEST_ERROR, LARGEST_ERROR), waves[tile.rows].T[:, :, None]
     weights, targets = ~np.isnan(errors) / sizes**2, errors * sizes
-    if kind:
+    if of_size:
         weights, targets = np.abs(errors) > 0, np.abs(errors) / _USUAL_ERROR - 1
     return np.concatenate([weights * own**2, weights * own * targets])
 

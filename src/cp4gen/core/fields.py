@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cp4gen.core.cases import VALUES_PER_TILE, Cases, Tile
+from cp4gen.core.schema import VARIABLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # The chunks that one step of a sum takes in; Dask's default holds more in memory.
 FAN_IN = 4
 _VALUES_PER_BLOCK = 2**22
+# The labels of a layer's lead, and of a station's name.
+LEAD, PLACE = "lead", "place"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,20 @@ class Variable:
     dims: tuple[list[str], list[str], list[str]]
     layers: pd.DataFrame
     columns: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class KnownGrid:
+    """The fields of a calibration.
+
+    `labels` has each layer's variable, lead and level, `places` has a row for each of
+    `place_names`, and `codes` are each variable's fill values.
+    """
+
+    labels: list[dict[str, str]]
+    place_names: list[str]
+    places: np.ndarray
+    codes: dict[str, list[float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +69,20 @@ class FieldGrid:
     source: xr.Dataset
     is_in_memory: bool
     points: np.ndarray | slice
+
+    def known(self) -> KnownGrid:
+        """Return what a predictor keeps of it. Stations with names are known by those alone."""
+        places = self.places[[PLACE]] if PLACE in self.places else self.places
+        are_numbers = all(places[name].dtype.kind in "iuf" for name in places)
+        labels = {
+            column: {VARIABLE: each.name} | {str(n): each.layers[n][row] for n in each.layers}
+            for each in self.variables
+            for row, column in enumerate(each.columns.tolist())
+        }
+        points = places.to_numpy().T.astype(float if are_numbers else str)
+        return KnownGrid(
+            [labels[x] for x in sorted(labels)], list(map(str, places)), points, self.codes
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

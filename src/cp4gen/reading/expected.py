@@ -8,26 +8,12 @@ from typing import Any
 import numpy as np
 
 from cp4gen.core.cases import Cases
-from cp4gen.core.fields import FieldCases
+from cp4gen.core.fields import FieldCases, KnownGrid
 from cp4gen.core.schema import Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.durations import MONTHS, SECONDS
 from cp4gen.reading.names import quantity, role_of
 from cp4gen.reading.units import conversion
-
-
-@dataclass(frozen=True, eq=False)
-class KnownGrid:
-    """The fields of a calibration.
-
-    `labels` has each layer's variable, lead and level, `places` has a row for each of
-    `place_names`, and `codes` are each variable's fill values.
-    """
-
-    labels: list[dict[str, str]]
-    place_names: list[str]
-    places: np.ndarray
-    codes: dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -62,11 +48,7 @@ class Expected:
         # A table may name its one quantity in a column such as `target`.
         named = [str(column[0]) for column in schema.constants.values()]
         variables = [dict.fromkeys([name or "", *named]) for name in schema.variables_of(d)]
-        present, grid = cases.members_present(), None
-        if isinstance(cases, FieldCases):
-            from cp4gen.reading.fields.matching import known_grid
-
-            grid = known_grid(cases.grid)
+        present = cases.members_present()
         return cls(
             cases.members,
             d,
@@ -80,7 +62,7 @@ class Expected:
             levels=() if cases.levels is None else tuple(cases.levels.tolist()),
             present=(int(present.min()), int(np.median(present))) if len(cases) else (),
             spans_places=cases.spans_places,
-            grid=grid,
+            grid=cases.grid.known() if isinstance(cases, FieldCases) else None,
         )
 
     def stored(self) -> dict[str, dict[str, Any]]:
@@ -101,16 +83,8 @@ class Expected:
         If their units had to be converted, the result's `to_source` leads back to them. If they
         `may_lack` places, those are added with no values.
         """
-        if isinstance(cases, FieldCases) != (self.grid is not None):
-            raise ValueError(
-                f"the predictor was {'not ' * (not self.grid)}calibrated on whole fields, unlike these"
-            )
-        if isinstance(cases, FieldCases) and self.grid:
-            from cp4gen.reading.fields.matching import on_known_grid
-
-            cases = replace(
-                on_known_grid(cases, self.grid), coordinates=self.coordinates or cases.coordinates
-            )
+        if self.grid:  # `as_cases` has put the layers in order.
+            cases = replace(cases, coordinates=self.coordinates or cases.coordinates)
         elif may_lack and self.spans_places and cases.coordinates:
             cases = self._with_absent_places(cases, cases.coordinates)
         new = Expected.of(cases)

@@ -50,14 +50,18 @@ def as_cases(
         member = options.pop("member", member_axis)
         matched = label_cases(ensembles, observations, member, groups, confidence, observe, options)
         ensembles, observations, groups, confidence = matched
-    elif like and like.grid and not isinstance(ensembles, FieldCases):
-        raise ValueError("the predictor was calibrated on fields, so it takes xarray data or files")
     elif options:
         raise ValueError(f"`{min(options)}` is for files and labelled data, not for plain arrays")
     elif isinstance(ensembles, Cases) and observations is not None:
         if isinstance(ensembles, FieldCases):
             raise ValueError("fields are read with their observations, and take no others")
         observations = as_points(observations, ensembles.labels, ensembles.coordinates)
+    if like and isinstance(ensembles, FieldCases) != bool(like.grid):
+        raise ValueError(
+            "the predictor was calibrated on fields, so it takes xarray data or files"
+            if like.grid
+            else "these are whole fields, and the predictor was not calibrated on such"
+        )
     may_lack = isinstance(ensembles, Cases) and places_may_lack(ensembles, fields, like)
     given = {"member_axis": member_axis, "groups": groups, "confidence": confidence}
     cases = checked_cases(
@@ -68,6 +72,10 @@ def as_cases(
         partial=partial,
         places_may_lack=may_lack,
     )
+    if isinstance(cases, FieldCases) and like and like.grid:
+        from cp4gen.reading.fields.matching import on_known_grid
+
+        cases = on_known_grid(cases, like.grid)
     if (isinstance(cases, FieldCases) and observe is not False) or (may_lack and observe):
         from cp4gen.reading.ensemble_files import usable
 

@@ -1,13 +1,13 @@
 """A source of fields as lazy cases, with every variable's layers on the same points."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.graph_manipulation import clone
 
 from cp4gen.core.fields import FieldCases, FieldGrid
 from cp4gen.core.limits import MAX_FIELD_VALUES, check_shape
@@ -91,11 +91,17 @@ def _forecast_codes(source: Source, stacks: list[Stack], may_read: bool) -> dict
     like, codes = source.request.like, {}
     known = like.grid.codes.values() if like and like.grid else [[]] * len(stacks)
     for stack, own in zip(stacks, known, strict=True):
-        # A clone reads its chunks anew. Otherwise they would all wait in memory for the codes.
-        ends = extremes(stack.values[0] if may_read else clone(stack.values[0]))
-        found = dask.delayed(fill_codes)(ends, f"the forecasts of {stack.variable.name!r}") + own
-        codes[stack.variable.name] = found.compute() if may_read else found
+        find = partial(_codes_of_first_start, stack.values[0], stack.variable.name, own)
+        # A task of its own reads the start anew; in one graph its chunks would wait in memory.
+        codes[stack.variable.name] = (
+            find() if may_read else dask.delayed(find)(scheduler="synchronous")
+        )
     return codes
+
+
+def _codes_of_first_start(values: da.Array, name: str, known: list, **how: str) -> list[float]:
+    found = fill_codes(extremes(values).compute(**how), f"the forecasts of {name!r}")
+    return sorted({*known, *found})
 
 
 def _times(stacks: list[Stack]) -> dict[str, Any]:

@@ -12,15 +12,14 @@ import pandas as pd
 import xarray as xr
 
 from cp4gen.core.checks import LARGEST_VALUE
-from cp4gen.core.fields import FAN_IN, FieldCases, FieldGrid
+from cp4gen.core.fields import FAN_IN, PLACE, FieldCases, KnownGrid
 from cp4gen.core.schema import VARIABLE
 from cp4gen.core.text import listed
 from cp4gen.reading.alignment import check_conversion, join, match, pair_observed
 from cp4gen.reading.assembly import identity_labels
 from cp4gen.reading.codes import ranks
-from cp4gen.reading.expected import KnownGrid
 from cp4gen.reading.fields.sources import Source, joined, on_dask, place_dims, variables_among
-from cp4gen.reading.fields.stacks import PLACE, Stack, place_labels, row_labels
+from cp4gen.reading.fields.stacks import Stack, place_labels, row_labels
 from cp4gen.reading.formats.grids import dataset_roles, select_in
 from cp4gen.reading.formats.kinds import naming, title
 from cp4gen.reading.labels import describe
@@ -167,20 +166,6 @@ def without(values: da.Array, codes: Any) -> da.Array:
 
 def _without(block: np.ndarray, codes: list[float]) -> np.ndarray:
     return np.where(np.isin(block, np.array(codes, block.dtype)), np.nan, block) if codes else block
-
-
-def known_grid(grid: FieldGrid) -> KnownGrid:
-    places = grid.places[[PLACE]] if PLACE in grid.places else grid.places
-    are_numbers = all(places[name].dtype.kind in "iuf" for name in places)
-    labels = {
-        column: {VARIABLE: each.name} | {str(n): each.layers[n][row] for n in each.layers}
-        for each in grid.variables
-        for row, column in enumerate(each.columns.tolist())
-    }
-    points = places.to_numpy().T.astype(float if are_numbers else str)
-    return KnownGrid(
-        [labels[x] for x in sorted(labels)], list(map(str, places)), points, grid.codes
-    )
 
 
 def on_known_grid(cases: FieldCases, known: KnownGrid) -> FieldCases:

@@ -186,7 +186,13 @@ def joined(
         found = source.absolute() if isinstance(source, Path) else source
         with naming(title([source])), open_store(found) as store:
             group, variables = ("", []) if observed else store.forecasts(request)
-            parts.append(store.observations() if observed else store.groups[group])
+            part: Any = store.observations() if observed else store.groups[group]
+            labels = {name: label.variable for name, label in part.coords.items()}
+            parts.append(
+                part.assign_coords(
+                    {n: x.compute() for n, x in labels.items() if n not in part.indexes}
+                )
+            )
     if len(parts) == 1:
         return parts[0], variables
     units: dict[Any, Any] = {}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cp4gen.core.fields import Variable
+from cp4gen.core.fields import LEAD, PLACE, Variable
 from cp4gen.core.schema import VARIABLE, Schema
 from cp4gen.core.text import listed, name_key
 from cp4gen.reading.durations import SECONDS
@@ -21,8 +21,6 @@ from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, role_of
 from cp4gen.reading.request import Request
 from cp4gen.reading.settling import false_members, levels_of, with_times
 from cp4gen.reading.times import with_time_roles
-
-LEAD, PLACE = "lead", "place"
 
 
 class Stack(NamedTuple):
