@@ -14,17 +14,14 @@ from cp4gen.assessment.evaluation import field_measures
 from cp4gen.assessment.values import band_measures
 from cp4gen.bands.band import Band
 from cp4gen.conformal.predictor import Predictor
-from cp4gen.conformal.timeline import clock
 from cp4gen.core.cases import Cases
 from cp4gen.core.fields import FieldCases
-from cp4gen.density.method import Density
 
-STATES = ("fresh", "loaded", "tracked")
 _SIMULATED, _MOST_NEW = 400, 48
 
 
 class Outcome(NamedTuple):
-    """Sets by their `extent`, (cases, any), which grows with them; and the `hits` of their cases."""
+    """Sets by their `extent`, (cases, any), which grows with them, and their `hits`."""
 
     extent: np.ndarray
     hits: np.ndarray
@@ -53,60 +50,54 @@ class Trial:
     @cached_property
     def model(self) -> Predictor:
         """The method in this state. A law that changes it takes a copy."""
-        return self.prepared(self.past)
+        model, start = self.calibrated(self.past), len(self.past)
+        if self.state == "tracked":
+            drifting = self.cases[start : start + len(self.new)]
+            return model.update(spoiled(drifting, np.ones(len(drifting), bool)))
+        return (self.state == "loaded" and reloaded(model)) or model
 
     def calibrated(self, past: Cases) -> Predictor:
         return copy(self.method).calibrate(past)
 
-    def prepared(self, past: Cases, drifting: Cases | None = None) -> Predictor:
-        model = self.calibrated(past)
-        if self.state == "loaded":
-            return reloaded(model) or model
-        if self.state == "tracked":
-            some = drifting or self.cases[len(past) : len(past) + len(self.new)]
-            return model.update(spoiled(some, np.ones(len(some), bool)))
-        return model
+    @classmethod
+    def of(
+        cls, model: Predictor, data: Any, observations: Any, state: str, layout: dict
+    ) -> "Trial":
+        """Read the given cases, or simulate some of the kind that the method takes."""
+        if state not in ("fresh", "loaded", "tracked"):
+            raise ValueError(f'`state` must be "fresh", "loaded" or "tracked", not {state!r}')
+        method: Any = copy(model)
+        data, observations = _simulated(method) if data is None else (data, observations)
+        if hasattr(method, "fit") and not hasattr(method, "calibration_"):
+            method.fit(data, observations, **layout)
+        cases = method.cases(data, observations, observe=True, **layout)
+        if hasattr(method, "training_keys_"):
+            cases = cases[~np.isin(method.keys(cases), method.training_keys_)]
+        if len(cases) < 60:
+            raise ValueError(f"the laws need 60 cases or more, and there are {len(cases)}")
+        return cls(method, cases[np.argsort(cases.times(), kind="stable")], state)
 
 
-def prepared_trial(
-    model: Predictor, data: Any, observations: Any, state: str, layout: dict
-) -> Trial:
-    """Read the given cases, or simulate some of the kind that the method takes."""
-    if state not in STATES:
-        raise ValueError(f'`state` must be "fresh", "loaded" or "tracked", not {state!r}')
-    method, rng = copy(model), np.random.default_rng(0)
-    is_unfitted = hasattr(method, "fit") and not hasattr(method, "calibration_")
-    if data is None and (is_unfitted or isinstance(method, Density)):
-        generator = getattr(method, "generator", None)
-        data = rng.uniform(-1, 1, (2 * _SIMULATED, getattr(generator, "n_features_in_", 1)))
-        observations = (
-            generator.sample(data, 1)[:, 0] if generator else data + rng.normal(size=data.shape)
-        )
-    elif data is None:
-        size = (_SIMULATED, 1, 1)
-        sides = rng.choice([-1.5, 1.5], (_SIMULATED, 13, 1))
-        noise = rng.uniform(0.3, 1, size) * rng.normal(size=(_SIMULATED, 13, 2))
-        draws = 3 * rng.normal(size=(_SIMULATED, 1, 2)) + sides + noise
-        data = Cases(draws[:, 1:] + 0.3, draws[:, 0], -(noise[:, 1:] ** 2).sum(axis=2))
-    if is_unfitted:
-        cast(Any, method).fit(data, observations, **layout)
-    cases = method.cases(data, observations, observe=True, **layout)
-    if hasattr(method, "training_keys_"):
-        cases = cases[~np.isin(method.keys(cases), method.training_keys_)]
-    if len(cases) < 60:
-        raise ValueError(f"the laws need 60 cases or more, and there are {len(cases)}")
-    return Trial(method, cases[np.argsort(cases.times(), kind="stable")], state)
+def _simulated(method: Predictor) -> tuple[Any, np.ndarray]:
+    """Biased ensembles with two modes or, for a method that has a generator, rows of a table."""
+    rng, generator = np.random.default_rng(0), getattr(method, "generator", None)
+    if generator or hasattr(method, "fit"):
+        x = rng.uniform(-1, 1, (2 * _SIMULATED, getattr(generator, "n_features_in_", 1)))
+        return x, generator.sample(x, 1)[:, 0] if generator else x + rng.normal(size=x.shape)
+    noise = rng.uniform(0.3, 1, (_SIMULATED, 1, 1)) * rng.normal(size=(_SIMULATED, 13, 2))
+    draws = 3 * rng.normal(size=(_SIMULATED, 1, 2)) + rng.choice([-1.5, 1.5], (_SIMULATED, 13, 1))
+    draws += noise
+    return Cases(draws[:, 1:] + 0.3, None, -(noise[:, 1:] ** 2).sum(axis=2)), draws[:, 0]
 
 
 def outcome(model: Predictor, cases: Cases, alpha: float | None = None, **tracking: Any) -> Outcome:
     """Return what `predict` gives or, with a `delay`, what `track` does."""
     if isinstance(cases, FieldCases):
         new = model.new_cases(cases)
-        at = (
-            model.follow(new, **tracking, step=None)
-            if tracking
-            else model.thresholds(new, alpha or model.alpha)
-        )
+        if tracking:
+            at = model.follow(new, **tracking, step=None)
+        else:
+            at = model.thresholds(new, alpha or model.alpha)
         family = cast(Band, model).family(model.calibration_.fit, new)
         lower, _, upper = family.issued(at).bounds.values()
         extent = np.asarray(np.stack([-lower, upper], axis=1)).reshape(len(new), -1)
@@ -131,21 +122,12 @@ def is_close(one: Any, other: Any) -> bool:
 
 
 def spoiled(cases: Cases, rows: np.ndarray, members_too: bool = False) -> Cases:
-    """Return the cases with other observations, far off, in these rows."""
-    shift = 2 * float(np.nanstd(np.asarray(cases.observed))) * rows
-    ensembles, observed = (
-        x * (1 + (rows * members_too).reshape(-1, *[1] * (x.ndim - 1)))
-        for x in (cases.ensembles, cases.observed)
-    )
-    shift = shift.reshape(-1, *[1] * (observed.ndim - 1))
-    return replace(cases, ensembles=ensembles, observations=observed + shift)
-
-
-def dated(cases: Cases) -> Cases:
-    if clock(cases) is not None:
-        return cases
-    days = np.datetime64("2020-01-01") + np.arange(len(cases))
-    return replace(cases, labels=cases.labels | {"time": days})
+    """Return the cases with these rows' observations far off; of several values, not the first."""
+    mask, d = rows.reshape(-1, *[1] * (cases.observed.ndim - 1)), cases.dimension
+    shift = 2 * float(np.nanstd(np.asarray(cases.observed))) * (np.arange(d) >= min(1, d - 1))
+    observed = cases.observed + cases.by_coordinate(shift) * mask
+    ensembles = cases.ensembles * (1 + mask[:, None] * members_too)
+    return replace(cases, ensembles=ensembles, observations=observed)
 
 
 def reloaded(model: Predictor) -> Predictor | None:
