@@ -6,7 +6,7 @@ torch is imported, through flow_matching, only when there is something to train 
 import logging
 import math
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,10 @@ from cp4gen.selected_configs import GeneratorSettings, Recipe, choose_recipe, wi
 
 FORMAT_VERSION = 2
 CHECKPOINT_SECONDS = 5.0
-_PARAMETERS = ("protocol", "seed", "n_epochs", "batch_size", "hidden_dim", "timesteps", "lr")
 _log = logging.getLogger("cp4gen")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FlowMatching:
     """A conditional flow-matching generator: it learns to draw a response y given features x.
 
@@ -78,26 +78,14 @@ class FlowMatching:
     100
     """
 
-    recipe_: Recipe
-    weights_: Weights
-    features_: list[str] | None
-    targets_: list[str] | None
-
-    def __init__(
-        self,
-        *,
-        protocol: str = "corrected",
-        seed: int = 0,
-        n_epochs: int | None = None,
-        batch_size: int | None = None,
-        hidden_dim: int | None = None,
-        timesteps: int | None = None,
-        lr: float | None = None,
-        device: str | None = None,
-    ) -> None:
-        self.protocol, self.seed, self.device = protocol, seed, device
-        self.n_epochs, self.batch_size, self.lr = n_epochs, batch_size, lr
-        self.hidden_dim, self.timesteps = hidden_dim, timesteps
+    protocol: str = "corrected"
+    seed: int = 0
+    n_epochs: int | None = None
+    batch_size: int | None = None
+    hidden_dim: int | None = None
+    timesteps: int | None = None
+    lr: float | None = None
+    device: str | None = None
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self._parameters().items() if value)
@@ -126,8 +114,9 @@ class FlowMatching:
         settings = self._settings()
         x, y = training_rows(X, Y)
         recipe = choose_recipe(settings, *y.shape)
-        self.weights_ = _train(x, y, recipe, settings)
-        self.recipe_, self.features_, self.targets_ = recipe, column_names(X), column_names(Y)
+        self.weights_: Weights = _train(x, y, recipe, settings)
+        self.recipe_: Recipe = recipe
+        self.features_, self.targets_ = column_names(X), column_names(Y)
         return self
 
     def sample(
@@ -321,10 +310,10 @@ class FlowMatching:
         >>> FlowMatching(seed=3).get_params()["seed"]
         3
         """
-        return {**self._parameters(), "device": self.device}
+        return {field.name: getattr(self, field.name) for field in fields(FlowMatching)}
 
     def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PARAMETERS}
+        return {name: value for name, value in self.get_params().items() if name != "device"}
 
     def _settings(self) -> GeneratorSettings:
         return GeneratorSettings(**self.get_params())
@@ -392,7 +381,9 @@ def trained_generator(
 ) -> FlowMatching:
     """Return the generator behind `generate_ensembles`, from the same cache."""
     x, y = training_rows(table.train.x, table.train.y, table.targets)
-    model = FlowMatching(**{name: getattr(settings, name) for name in (*_PARAMETERS, "device")})
+    model = FlowMatching(
+        **{each.name: getattr(settings, each.name) for each in fields(FlowMatching)}
+    )
     model.recipe_, entry = _cache_entry(table.name, x, y, settings, model_path)
     model.features_ = model.targets_ = None
     if (arrays := entry.read("weights", warn=False)) is not None:
