@@ -13,6 +13,7 @@ import numpy as np
 
 from cp4gen.core.case_checks import checked_cases
 from cp4gen.core.cases import TABLE, Cases
+from cp4gen.core.checks import real_numbers
 from cp4gen.core.extras import require
 from cp4gen.core.limits import check_shape
 from cp4gen.core.progress import Progress
@@ -27,7 +28,6 @@ from cp4gen.experiments.generator_weights import (
     query_rows,
     training_rows,
 )
-from cp4gen.experiments.own_code import draw_members
 from cp4gen.files.archive import read_archive, write_archive
 from cp4gen.files.atomic import PathLike
 from cp4gen.selected_configs import GeneratorSettings, Recipe, choose_recipe, with_paper_training
@@ -367,7 +367,7 @@ def generate_ensembles(
             # Whoever held the lock may have done the work meanwhile.
             drawn = _enough(entry.read(part), settings.n_samples)
             if drawn is None:
-                weights = _cached_weights(x, y, recipe, settings, entry, progress)
+                weights = _train(x, y, recipe, settings, entry, progress)
                 drawn = _sample(queries, weights, recipe, settings, progress)
                 entry.write(part, {"ensembles": drawn[0], "confidence": drawn[1]})
     return _ensemble_data(table, Cases(drawn[0], confidence=drawn[1]))
@@ -390,7 +390,7 @@ def trained_generator(
         model.weights_ = Weights(**arrays)
     else:
         with entry.locked():
-            model.weights_ = _cached_weights(x, y, model.recipe_, settings, entry, progress)
+            model.weights_ = _train(x, y, model.recipe_, settings, entry, progress)
     return model
 
 
@@ -403,8 +403,20 @@ def density_data(table: TableData, density: Density) -> EnsembleData:
 def own_ensembles(table: TableData, generator: Any, members: int) -> EnsembleData:
     """Return the same from a user's generator, which is trained afresh: its code may change."""
     queries = np.concatenate([table.calibration.x, table.test.x])
-    drawn = draw_members(generator, table.train.x, table.train.y, queries, members)
-    return _ensemble_data(table, Cases(drawn[0], confidence=drawn[1]))
+    shape = (len(queries), members, table.train.y.shape[1])
+    check_shape(*shape)
+    generator.fit(table.train.x.copy(), table.train.y.copy())
+    if hasattr(generator, "sample_with_confidence"):
+        drawn, confidence = generator.sample_with_confidence(queries, members)
+    else:
+        drawn, confidence = generator.sample(queries, members), None
+    ensembles = real_numbers(drawn, "the generator's samples")
+    if shape not in (ensembles.shape, (*ensembles.shape, 1)):
+        raise ValueError(
+            f"{type(generator).__name__}.sample must return (rows, n_samples, responses) = "
+            f"{shape}, not {ensembles.shape}"
+        )
+    return _ensemble_data(table, Cases(ensembles.reshape(shape), confidence=confidence))
 
 
 def _cache_entry(
@@ -412,7 +424,7 @@ def _cache_entry(
 ) -> tuple[Recipe, CacheEntry]:
     recipe = choose_recipe(with_paper_training(settings, name), *y.shape)
     training = {**asdict(recipe), "timesteps": None, "seed": int(settings.seed)}
-    return recipe, CacheEntry.under(model_path, name, fingerprint(training, x, y))
+    return recipe, CacheEntry(model_path, name, fingerprint(training, x, y))
 
 
 def _ensemble_data(table: TableData, cases: Cases) -> EnsembleData:
@@ -434,22 +446,6 @@ def _enough(
     return cached["ensembles"][:, :members].copy(), cached["confidence"][:, :members].copy()
 
 
-def _cached_weights(
-    x: np.ndarray,
-    y: np.ndarray,
-    recipe: Recipe,
-    settings: GeneratorSettings,
-    entry: CacheEntry,
-    progress: Progress | None,
-) -> Weights:
-    if (arrays := entry.read("weights")) is not None:
-        return Weights(**arrays)
-    weights = _train(x, y, recipe, settings, entry, progress)
-    entry.write("weights", vars(weights))
-    entry.remove("checkpoint")
-    return weights
-
-
 def _train(
     x: np.ndarray,
     y: np.ndarray,
@@ -458,6 +454,9 @@ def _train(
     entry: CacheEntry | None = None,
     progress: Progress | None = None,
 ) -> Weights:
+    """Train a generator. A locked `entry` supplies whatever is done already, and keeps the rest."""
+    if entry and (arrays := entry.read("weights")) is not None:
+        return Weights(**arrays)
     require("torch", "torch")
     from cp4gen.flow_matching import Trainer, running_on
 
@@ -485,7 +484,11 @@ def _train(
             trainer.kept_step,
             recipe.steps,
         )
-    return replace(weights, network=trainer.kept.cpu().numpy())
+    weights = replace(weights, network=trainer.kept.cpu().numpy())
+    if entry:
+        entry.write("weights", vars(weights))
+        entry.remove("checkpoint")
+    return weights
 
 
 def _sample(

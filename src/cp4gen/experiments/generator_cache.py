@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +29,13 @@ def fingerprint(settings: Mapping[str, Any], *arrays: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-@dataclass(frozen=True)
 class CacheEntry:
     """One generator's files: its checkpoint, its weights and its ensembles, each a named part."""
 
-    folder: Path
-    key: str
-
-    @classmethod
-    def under(cls, root: PathLike, dataset: str, contents: str) -> "CacheEntry":
-        key = fingerprint({"contents": contents, "version": CACHE_VERSION})
+    def __init__(self, root: PathLike, dataset: str, contents: str) -> None:
+        self.key = fingerprint({"contents": contents, "version": CACHE_VERSION})
         label = re.sub(r"[^A-Za-z0-9_-]", "_", Path(dataset).stem)[:40]
-        return cls(Path(root).expanduser() / f"{label}-{key[:16]}", key)
+        self.folder = Path(root).expanduser() / f"{label}-{self.key[:16]}"
 
     def read(self, part: str, *, warn: bool = True) -> dict[str, np.ndarray] | None:
         """Return a part's arrays, or None if it is missing or damaged."""

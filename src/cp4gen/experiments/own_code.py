@@ -7,10 +7,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from cp4gen.core.checks import real_numbers
-from cp4gen.core.limits import check_shape
 from cp4gen.files.digest import digest
 
 
@@ -60,23 +56,3 @@ def own_generator(reference: str, seed: int, **options: Any) -> Any:
     except TypeError as error:
         raise ValueError(f"cannot make {reference}: {error}") from None
     return kind(**given)
-
-
-def draw_members(
-    generator: Any, x: np.ndarray, y: np.ndarray, queries: np.ndarray, members: int
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Train a user's generator, and return its ensembles with their confidence if it has any."""
-    shape = (len(queries), members, y.shape[1])
-    check_shape(*shape)
-    generator.fit(x.copy(), y.copy())
-    if hasattr(generator, "sample_with_confidence"):
-        drawn, confidence = generator.sample_with_confidence(queries, members)
-    else:
-        drawn, confidence = generator.sample(queries, members), None
-    ensembles = real_numbers(drawn, "the generator's samples")
-    if shape not in (ensembles.shape, (*ensembles.shape, 1)):
-        raise ValueError(
-            f"{type(generator).__name__}.sample must return (rows, n_samples, responses) = "
-            f"{shape}, not {ensembles.shape}"
-        )
-    return ensembles.reshape(shape), confidence
