@@ -19,28 +19,8 @@ from cp4gen.core.cases import Cases
 from cp4gen.core.checks import check_whole
 from cp4gen.core.limits import check_shape
 from cp4gen.core.text import label_text
+from cp4gen.experiments.datasets import paper_tables, simulated
 from cp4gen.experiments.datasets.downloads import DataPath, find_file, open_file
-from cp4gen.experiments.datasets.paper_tables import (
-    Columns,
-    bike,
-    bio,
-    blog,
-    energy,
-    facebook,
-    meps,
-    taxi,
-    temperature,
-)
-from cp4gen.experiments.datasets.simulated import (
-    circles,
-    grid_of_gaussians,
-    lorenz_forecasts,
-    lorenz_starts,
-    moons,
-    ring_of_gaussians,
-    s_curve,
-    spiral,
-)
 from cp4gen.files.digest import digest
 
 if TYPE_CHECKING:
@@ -132,13 +112,13 @@ class Lorenz:
     def load(self, name: str, data_path: DataPath, members: int) -> EnsembleData:
         check_whole("members", members, 1)
         check_shape(2 * LORENZ_CASES, members, 2)
-        starts, test_starts = np.split(lorenz_starts(2 * LORENZ_CASES), 2)
-        draws = lorenz_forecasts(starts, 1, seed=1)
-        test_draws = lorenz_forecasts(test_starts, TRUE_DRAWS, seed=2)
+        starts, test_starts = np.split(simulated.lorenz_starts(2 * LORENZ_CASES), 2)
+        forecasts = simulated.lorenz_forecasts
+        draws, test_draws = forecasts(starts, 1, seed=1), forecasts(test_starts, TRUE_DRAWS, seed=2)
         return EnsembleData(
             name,
-            _cases(lorenz_forecasts(starts, members, seed=3), draws, ("x", "z")),
-            _cases(lorenz_forecasts(test_starts, members, seed=4), test_draws, ("x", "z")),
+            _cases(forecasts(starts, members, seed=3), draws, ("x", "z")),
+            _cases(forecasts(test_starts, members, seed=4), test_draws, ("x", "z")),
             true_draws=test_draws,
         )
 
@@ -163,7 +143,7 @@ class Tabular:
 
     kind: ClassVar[str] = "tabular"
     file: str
-    read: Callable[[IO[bytes]], Columns]
+    read: Callable[[IO[bytes]], paper_tables.Columns]
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -181,23 +161,23 @@ DATASETS: dict[str, Climate | Lorenz | Synthetic | Tabular] = {
     "precip_3": Climate("NMSM", ("north", "middle", "south")),
     "precip_4": Climate("QM", ("north-west", "south-west", "north-east", "south-east")),
     "lorenz63": Lorenz(),
-    "s_curve": Synthetic(s_curve),
-    "spiral": Synthetic(spiral),
-    "circle": Synthetic(circles),
-    "moon": Synthetic(moons),
-    "25-Gaussians": Synthetic(grid_of_gaussians),
-    "8-Gaussians": Synthetic(ring_of_gaussians),
-    "bio": Tabular("CASP.csv", bio),
-    "bike": Tabular("bike_train.csv", bike),
-    "temperature": Tabular("Bias_correction_ucl.csv", temperature),
-    "taxi": Tabular("taxi_data.csv", taxi),
-    "energy": Tabular("energy_data.csv", energy),
-    "blog_data": Tabular("blogData_train.csv", blog),
-    "facebook_1": Tabular("facebook_1.csv", facebook),
-    "facebook_2": Tabular("facebook_2.csv", facebook),
-    "meps_19": Tabular("meps_19_reg.csv", meps),
-    "meps_20": Tabular("meps_20_reg.csv", meps),
-    "meps_21": Tabular("meps_21_reg.csv", meps),
+    "s_curve": Synthetic(simulated.s_curve),
+    "spiral": Synthetic(simulated.spiral),
+    "circle": Synthetic(simulated.circles),
+    "moon": Synthetic(simulated.moons),
+    "25-Gaussians": Synthetic(simulated.grid_of_gaussians),
+    "8-Gaussians": Synthetic(simulated.ring_of_gaussians),
+    "bio": Tabular("CASP.csv", paper_tables.bio),
+    "bike": Tabular("bike_train.csv", paper_tables.bike),
+    "temperature": Tabular("Bias_correction_ucl.csv", paper_tables.temperature),
+    "taxi": Tabular("taxi_data.csv", paper_tables.taxi),
+    "energy": Tabular("energy_data.csv", paper_tables.energy),
+    "blog_data": Tabular("blogData_train.csv", paper_tables.blog),
+    "facebook_1": Tabular("facebook_1.csv", paper_tables.facebook),
+    "facebook_2": Tabular("facebook_2.csv", paper_tables.facebook),
+    "meps_19": Tabular("meps_19_reg.csv", paper_tables.meps),
+    "meps_20": Tabular("meps_20_reg.csv", paper_tables.meps),
+    "meps_21": Tabular("meps_21_reg.csv", paper_tables.meps),
 }
 
 
