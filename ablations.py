@@ -92,15 +92,13 @@ class Study(NamedTuple):
     title: str
     measure: Callable[[Settings, EnsembleData, Progress], list[Cells]]
     x: str
-    panels: tuple[str, ...]
+    cost: str  # drawn between the volume and the coverage
 
 
 STUDIES = {
-    "k": Study("Sensitivity to K", study_k, "k", ("volume", "complexity", "coverage")),
-    "ensemble": Study(
-        "Ensemble size", study_ensemble, "members", ("volume", "complexity", "coverage")
-    ),
-    "em": Study("K-means against EM", study_em, "k", ("volume", "fit_microseconds", "coverage")),
+    "k": Study("Sensitivity to K", study_k, "k", "complexity"),
+    "ensemble": Study("Ensemble size", study_ensemble, "members", "complexity"),
+    "em": Study("K-means against EM", study_em, "k", "fit_microseconds"),
 }
 
 
@@ -129,7 +127,7 @@ def draw(study: Study, rows: list[Cells], title: str, alpha: float) -> Figure:
 
     figure = Figure(figsize=(10, 3.5), layout="constrained")
     ticks = sorted({row[study.x] for row in rows} - {4, 6, 8, 9})
-    for ax, panel in zip(figure.subplots(1, 3), study.panels, strict=True):
+    for ax, panel in zip(figure.subplots(1, 3), ("volume", study.cost, "coverage"), strict=True):
         for method in dict.fromkeys(row["method"] for row in rows):
             own = [row for row in rows if row["method"] == method]
             line = [[row[name] for row in own] for name in (study.x, panel)]

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -76,13 +76,22 @@ def write_plan(output_path: PathLike, grid: list[Settings]) -> None:
 
 def read_results(folder: PathLike) -> tuple[list[Result], list[Settings]]:
     """Return the results in a folder or tree, and the settings of every planned run."""
+    root = Path(folder)
+    if not root.exists():
+        raise FileNotFoundError(f"there is no folder {root}")
     results, planned = [], []
-    for path, record in _own_json_files(Path(folder)):
+    for path in [root] if root.is_file() else sorted(root.rglob("[!.]*.json")):
         try:
-            if record["format"] == "cp4gen plan":
+            record = json.loads(path.read_bytes())
+        except ValueError as error:
+            warnings.warn(f"left out {path}, which is not valid JSON: {error}", stacklevel=2)
+            continue
+        kind = record.get("format") if isinstance(record, dict) else None
+        try:
+            if kind == "cp4gen plan":
                 check_format(record, path, "plan", VERSION)
                 planned += [typed(Settings, run) for run in record["runs"]]
-            elif record["format"] == "cp4gen result":
+            elif kind == "cp4gen result":
                 check_format(record, path, "result", VERSION)
                 results.append(replace(typed(Result, record), path=path))
         except (KeyError, TypeError) as error:
@@ -93,16 +102,3 @@ def read_results(folder: PathLike) -> tuple[list[Result], list[Settings]]:
 def _write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
     record = {"format": f"cp4gen {kind}", "version": VERSION, **content}
     write_text(path, json.dumps(strict_json(record), indent=1) + "\n")
-
-
-def _own_json_files(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    if not root.exists():
-        raise FileNotFoundError(f"there is no folder {root}")
-    for path in [root] if root.is_file() else sorted(root.rglob("[!.]*.json")):
-        try:
-            record = json.loads(path.read_bytes())
-        except ValueError as error:
-            warnings.warn(f"left out {path}, which is not valid JSON: {error}", stacklevel=3)
-            continue
-        if isinstance(record, dict) and "format" in record:
-            yield path, record
