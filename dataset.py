@@ -114,7 +114,8 @@ class Lorenz:
         check_shape(2 * LORENZ_CASES, members, 2)
         starts, test_starts = np.split(simulated.lorenz_starts(2 * LORENZ_CASES), 2)
         forecasts = simulated.lorenz_forecasts
-        draws, test_draws = forecasts(starts, 1, seed=1), forecasts(test_starts, TRUE_DRAWS, seed=2)
+        draws = forecasts(starts, 1, seed=1)
+        test_draws = forecasts(test_starts, TRUE_DRAWS, seed=2)
         return EnsembleData(
             name,
             _cases(forecasts(starts, members, seed=3), draws, ("x", "z")),

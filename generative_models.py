@@ -360,9 +360,8 @@ def trained_generator(
 ) -> FlowMatching:
     """Return the generator behind `generate_ensembles`, from the same cache."""
     x, y = training_rows(table.train.x, table.train.y, table.targets)
-    model = FlowMatching(
-        **{each.name: getattr(settings, each.name) for each in fields(FlowMatching)}
-    )
+    parameters = {field.name: getattr(settings, field.name) for field in fields(FlowMatching)}
+    model = FlowMatching(**parameters)
     model.recipe_, entry = _cache_entry(table.name, x, y, settings, model_path)
     model.features_ = model.targets_ = None
     if (arrays := entry.read("weights", warn=False)) is not None:
