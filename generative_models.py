@@ -76,25 +76,6 @@ class FlowMatching:
     >>> model = CP4Gen(k=1).calibrate(generator.sample(X[100:200]), Y[100:200])
     >>> len(model.predict(generator.sample(X[200:])))
     100
-
-    The examples of the methods share one tiny generator.
-
-    >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
-    >>> generator.recipe_.steps
-    2
-    >>> generator.sample([[0.5], [1.5]], n_samples=10).shape
-    (2, 10, 1)
-    >>> ensembles, confidence = generator.sample_with_confidence([[0.5], [1.5]])
-    >>> confidence.shape
-    (2, 30)
-    >>> near, far = generator.log_prob([10, 10], [100, 900])
-    >>> bool(near > far)
-    True
-    >>> generator.from_noise([10], [[[-1.0], [1.0]]])[0].shape
-    (1, 2, 1)
-    >>> generator.save("generator.npz")
-    >>> np.array_equal(FlowMatching.load("generator.npz").sample([1]), generator.sample([1]))
-    True
     """
 
     protocol: str = "corrected"
@@ -111,7 +92,7 @@ class FlowMatching:
         return f"FlowMatching({', '.join(given)})"
 
     def fit(self, X: Any, Y: Any) -> "FlowMatching":
-        """Train the generator, on rows that will not be used to calibrate. Example: see the class.
+        """Train the generator, on rows that will not be used to calibrate.
 
         Parameters
         ----------
@@ -123,6 +104,12 @@ class FlowMatching:
         Returns
         -------
         This generator, trained.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.recipe_.steps
+        2
         """
         settings = self._settings()
         x, y = training_rows(X, Y)
@@ -135,7 +122,7 @@ class FlowMatching:
     def sample(
         self, X: Any, n_samples: int = 30, *, seed: int | None = None, shared_noise: bool = False
     ) -> np.ndarray:
-        """Draw an ensemble for each row of features. Example: see the class.
+        """Draw an ensemble for each row of features.
 
         The noise is decided by `seed` together with X. A call can be repeated, the first members
         are the same for any `n_samples`, and calls on different rows, such as calibration and test
@@ -156,6 +143,12 @@ class FlowMatching:
         -------
         array (cases, n_samples, d)
             The ensembles, in the units of Y.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.sample([[0.5], [1.5]], n_samples=10).shape
+        (2, 10, 1)
         """
         return self.sample_with_confidence(X, n_samples, seed=seed, shared_noise=shared_noise)[0]
 
@@ -165,7 +158,6 @@ class FlowMatching:
         """Draw ensembles, with the confidence of each member that `HDPCP` needs.
 
         The confidence of a member is the log-density of its noise e: -(|e|^2 + d log 2 pi) / 2.
-        Example: see the class.
 
         Parameters
         ----------
@@ -177,6 +169,13 @@ class FlowMatching:
         ensembles : array (cases, n_samples, d)
             What `sample` returns.
         confidence : array (cases, n_samples)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> ensembles, confidence = generator.sample_with_confidence([[0.5], [1.5]])
+        >>> confidence.shape
+        (2, 30)
         """
         self._check_fitted()
         settings = replace(
@@ -190,7 +189,7 @@ class FlowMatching:
 
         The flow is followed back from y to its noise e, and log p(y | x) = log N(e) - the integral
         of the velocity's divergence. That is exact, not a random estimate, so a point costs about
-        2 (1 + d) times as much as a member. Example: see the class.
+        2 (1 + d) times as much as a member.
 
         Parameters
         ----------
@@ -201,6 +200,13 @@ class FlowMatching:
         Returns
         -------
         array (rows,) or (rows, m)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> near, far = generator.log_prob([10, 10], [100, 900])
+        >>> bool(near > far)
+        True
         """
         x, y = self._queries(X, Y)
         noise, log_det = self._follow(x, self.weights_.standard_y(y), back=True)
@@ -212,7 +218,6 @@ class FlowMatching:
         """Return the members that given noise leads to, and the density of such members.
 
         That is `log_prob` but for the error of the steps, which are here taken forwards.
-        Example: see the class.
 
         Parameters
         ----------
@@ -226,6 +231,12 @@ class FlowMatching:
         -------
         members : array (rows, m, d)
         log_density : array (rows, m)
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.from_noise([10], [[[-1.0], [1.0]]])[0].shape
+        (1, 2, 1)
         """
         x, noise = self._queries(X, noise)
         (ends, log_det), weights = self._follow(x, noise, jacobian=density), self.weights_
@@ -233,12 +244,17 @@ class FlowMatching:
         return weights.y_mean + weights.y_scale * ends, log_density if density else None
 
     def save(self, path: PathLike) -> None:
-        """Write the trained generator as plain arrays, for `cp4gen.load`. Example: see the class.
+        """Write the trained generator as plain arrays, for `cp4gen.load`.
 
         Parameters
         ----------
         path : str or Path
             The file, which is written whole or not at all.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.save("generator.npz")
         """
         self._check_fitted()
         parameters = {name: np.asarray(value).item() for name, value in self._parameters().items()}
@@ -254,8 +270,6 @@ class FlowMatching:
     def load(cls, path: PathLike) -> "FlowMatching":
         """Read a generator that was saved on any device. No code in the file is run.
 
-        Example: see the class.
-
         Parameters
         ----------
         path : str or Path
@@ -265,6 +279,13 @@ class FlowMatching:
         -------
         FlowMatching
             The trained generator.
+
+        Examples
+        --------
+        >>> generator = FlowMatching(n_epochs=2).fit(np.arange(20), np.arange(20) ** 2)
+        >>> generator.save("generator.npz")
+        >>> np.array_equal(FlowMatching.load("generator.npz").sample([1]), generator.sample([1]))
+        True
         """
         header, arrays = read_archive(path, "generator", FORMAT_VERSION)
         try:
