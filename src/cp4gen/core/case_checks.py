@@ -46,7 +46,7 @@ def checked_cases(
         if confidence is not None and member_axis in (0, -np.ndim(ensembles)):
             confidence = real_numbers(confidence, "confidence").T
     if observations is not None:
-        cases = replace(cases, observations=_observations(observations, cases))
+        cases = replace(cases, observations=as_observations(observations, cases.ensembles.shape))
     if confidence is not None:
         cases = replace(cases, confidence=real_numbers(confidence, "confidence"))
     if groups is not None:
@@ -132,16 +132,16 @@ def _members_second(data: Any, member_axis: int | str | None) -> np.ndarray:
     return ensembles[:, :, None] if ensembles.ndim == 2 else ensembles
 
 
-def _observations(data: Any, cases: Cases) -> np.ndarray:
-    observations = real_numbers(data, "observations")
-    shape = (len(cases), cases.dimension)
-    if observations.shape != shape and (*observations.shape, 1) != shape:
+def as_observations(data: Any, shape: tuple[int, ...], option: str = "member_axis") -> np.ndarray:
+    """Return observations as (cases, d) for ensembles of this shape, whose axis `option` sets."""
+    observations, wanted = real_numbers(data, "observations"), (shape[0], shape[2])
+    if wanted not in (observations.shape, (*observations.shape, 1)):
         raise ValueError(
-            f"ensembles of shape {cases.ensembles.shape}, read as (cases, members, d), need "
-            f"observations of shape {shape}, not {observations.shape}; if the members are on "
-            "another axis, give `member_axis`"
+            f"ensembles of shape {shape}, read as (cases, members, d), need observations of shape "
+            f"{wanted}, not {observations.shape}; if the members are on another axis, "
+            f"give `{option}`"
         )
-    return observations.reshape(shape)
+    return observations.reshape(wanted)
 
 
 def group_names(data: Any, cases: Cases) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cp4gen.core.case_checks import as_observations
 from cp4gen.core.cases import Cases
 from cp4gen.core.limits import check_shape
 from cp4gen.core.schema import CASE, VALUE, VARIABLE, Schema
@@ -19,7 +20,7 @@ from cp4gen.core.text import counted, listed
 from cp4gen.reading.alignment import recording, with_observations
 from cp4gen.reading.assembly import Grid
 from cp4gen.reading.codes import row_codes
-from cp4gen.reading.formats.arrays import as_observations, read_arrays, read_observed_arrays
+from cp4gen.reading.formats.arrays import read_arrays, read_observed_arrays
 from cp4gen.reading.formats.kinds import format_of, naming, title
 from cp4gen.reading.labels import clean_keys, label_arrays
 from cp4gen.reading.long_form import OBSERVATIONS_HINT, Block, LongForm, labelled_form
@@ -146,9 +147,10 @@ def _observed(cases: Cases, source: LongForm, truths: list[Any], request: Reques
         values, theirs = seen.ensembles[:, 0], _label_field(seen, request).keys
         same = all(n in source.keys and source.keys[n].equals(theirs[n]) for n in theirs)
         if not cases.labels or (same and not (source.schema.start and seen.labels)):
-            cases = replace(cases, observations=as_observations(values, cases.ensembles.shape))
+            cases = replace(cases, observations=as_observations(values, (n, members, d), "member"))
             return recording(cases, seen.schema or Schema(), name, ["position"])
-        table = pd.DataFrame(as_observations(values, (len(values), members, d)), columns=names)
+        values = as_observations(values, (len(values), members, d), "member")
+        table = pd.DataFrame(values, columns=names)
         truths, request = [theirs.join(table)], replace(request, observed=())
     elif not cases.coordinates and len(request.observed) == d:
         names = list(request.observed)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib import format as npy
 
+from cp4gen.core.case_checks import as_observations
 from cp4gen.core.cases import Cases
 from cp4gen.core.limits import check_shape, check_values
 from cp4gen.core.schema import Schema
@@ -143,7 +144,7 @@ def read_arrays(path: Path, request: Request, with_observed: bool) -> Cases:
     roles = {"members": (f"axis {axis - lone}",), "observed": tuple(seen)}
     cases = file.cases(ensembles, taken + seen, request, **roles)
     for name in seen:
-        values = file.values(name, lambda array: as_observations(array[front], ensembles.shape))
+        values = file.values(name, lambda y: as_observations(y[front], ensembles.shape, "member"))
         cases = replace(cases, observations=values)
     for name in weights[:1]:
         confidence = file.load(name, as_numbers=True)[front]
@@ -163,17 +164,6 @@ def _member_axis(request: Request, shape: tuple[int, ...], default: int) -> int:
     if asked not in map(str, range(-len(shape), len(shape))):
         raise ValueError(f"`member` must be the number of an axis of shape {shape}, not {asked!r}")
     return int(asked) % len(shape)
-
-
-def as_observations(observations: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Observations as (cases, d) for ensembles of this shape."""
-    wanted = (shape[0], shape[2])
-    if wanted not in (observations.shape, (*observations.shape, 1)):
-        raise ValueError(
-            f"ensembles read as (cases, members, d) = {shape} need observations of shape {wanted}, "
-            f"not {observations.shape}; if the members are on another axis, say which with `member`"
-        )
-    return observations.reshape(wanted)
 
 
 def read_observed_arrays(path: Path, request: Request) -> Cases:
