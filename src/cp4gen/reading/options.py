@@ -44,11 +44,9 @@ def worth_keeping(options: Options, first_file: Path, cases: Cases) -> Options:
     """Return the options that say what a case is; dates and axis numbers describe one file."""
     dates = [name for name, column in cases.labels.items() if column.dtype.kind == "M"]
     dates += [cases.schema.start or "", "sheet"] if cases.schema else []
-    kept = dict(options)
-    if "select" in kept:
-        kept["select"] = {
-            k: v for k, v in kept["select"].items() if not find_name(k, {*dates, "as_of"})
-        }
+    of_one_file = {*dates, "as_of"}
+    select = {k: v for k, v in options.get("select", {}).items() if not find_name(k, of_one_file)}
+    kept = {**options, "select": select}
     if kept.get("member", "").lstrip("-").isdecimal():
         del kept["member"]
     kept = {name: value for name, value in kept.items() if value}
