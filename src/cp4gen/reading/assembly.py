@@ -291,7 +291,7 @@ def _fill(
 
 
 def _scatter(out: np.ndarray, places: np.ndarray, source: LongForm, part: slice) -> None:
-    """Write part of a long form into `out`, which starts as NaN; two values for a place must agree."""
+    """Write part of a long form into `out`, which starts as NaN; repeated values must agree."""
     given = np.flatnonzero(~np.isnan(source.values[part]))
     places, values = places[given], source.values[part][given]
     before = out[places]

@@ -94,7 +94,7 @@ def _labels(table: pd.DataFrame, schema: Schema, request: Request) -> LongForm:
 
 
 def _holding(source: LongForm, table: pd.DataFrame, row: Any, label: Any, values: dict) -> LongForm:
-    """The long form of some columns of `values`, given as in `_Layout`, less rows with no member."""
+    """The long form of the columns in `values`, as `_Layout` has them, less rows with no member."""
     blocks = []
     for column, (name, member) in values.items():
         units, member = source.schema.units.get(column, ""), np.broadcast_to(member, len(row))
