@@ -193,9 +193,9 @@ def assess(
     cases = replace(cases, to_source=None)
     if online:
         cases = cases[np.argsort(cases.times(), kind="stable")]
-    thresholds = (
-        model.follow(cases, delay, step) if online else model.thresholds(cases, model.alpha)
-    )
+        thresholds = model.follow(cases, delay, step)
+    else:
+        thresholds = model.thresholds(cases, model.alpha)
     run = _run(model, cases, thresholds, _sets(model, cases, thresholds))
     return _assessment(model, cases, run, online, count)
 
@@ -276,11 +276,8 @@ def _assessment(model: Predictor, cases: Cases, run: _Run, online: bool, reused:
         if not (seen := values.area.sum(axis=1) > 0).any():
             raise ValueError("no value has both a forecast and an observation")
         totals = {name: each[seen] for name, each in values.totals.items()}
-        cases, ranks = (
-            replace(cases[seen], unmatched=cases.unmatched + int((~seen).sum())),
-            ranks[seen],
-        )
-        values = values._replace(totals=totals, area=values.area[seen])
+        cases = replace(cases[seen], unmatched=cases.unmatched + int((~seen).sum()))
+        values, ranks = values._replace(totals=totals, area=values.area[seen]), ranks[seen]
         each, spread = field_measures(values, cover), values.mean("spread", 1)
     else:
         each = measure_cases(run.sets, cases.observed, run.sets.volume_estimate())
@@ -319,10 +316,8 @@ def compare(model: Predictor, cases: Cases, splits: Sequence[Split]) -> Comparis
         test = cases[new]
         sets = _sets(model, test, model.calibrate(cases[past]).thresholds(test, model.alpha))
         measured.append(measure_cases(sets, test.observed, sets.volume_estimate()))
-    pooled, coverages = (
-        CaseMeasures.joined(measured),
-        [np.nanmean(each.covered) for each in measured],
-    )
+    pooled = CaseMeasures.joined(measured)
+    coverages = [np.nanmean(each.covered) for each in measured]
     # The splits share cases, so the range over them stands in for the binomial interval.
     measures = replace(summarise(pooled), coverage_low=min(coverages), coverage_high=max(coverages))
     spread = cases.spread()[np.concatenate([new for _, new in splits])]

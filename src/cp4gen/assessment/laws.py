@@ -111,11 +111,9 @@ def _coverage(trial: Trial) -> None:
     # Groups, an unseen context, drift, gaps and ties may all raise it.
     is_plain = calibration.groups is None and calibration.fallbacks is None
     if is_plain and trial.state != "tracked" and hits.dtype == bool:
-        scores = model.nonconformity(cases)
-        if len(set(scores)) == len(cases) and is_close(
-            scores, model.scores(calibration.fit, cases)
-        ):
-            _require(found <= mean + margin, fault)
+        least, drawn = model.nonconformity(cases), model.scores(calibration.fit, cases)
+        has_ties = len(set(least)) < len(cases) or not is_close(least, drawn)
+        _require(has_ties or found <= mean + margin, fault)
 
 
 def _one_story(trial: Trial) -> None:
@@ -209,23 +207,21 @@ def _saving(trial: Trial) -> None:
 def _time(trial: Trial) -> None:
     if clock(cases := trial.cases) is None:
         days = np.datetime64("2020-01-01") + np.arange(len(cases))
-        trial = replace(
-            trial, cases=(cases := replace(cases, labels=cases.labels | {"time": days}))
-        )
+        cases = replace(cases, labels=cases.labels | {"time": days})
+        trial = replace(trial, cases=cases)
     starts, times = np.asarray(clock(cases)), cases.times()
     dates = np.unique(starts[len(trial.past) + len(trial.new) :])[1:][-_DATES:]
     wait = _DATES_LATE * (spacing_of(starts) or 1)
     delay: Any = wait if times.dtype.kind in "iuf" else np.timedelta64(round(wait), "s")
-    # Misses on every other date make the running level move.
-    cases, tested = spoiled(cases, np.isin(starts, dates[::2])), np.isin(starts, dates)
+    # Misses on every other date make the running level move, however wide drift has made the sets.
+    cases, tested = spoiled(cases, np.isin(starts, dates[::2]), far=50), np.isin(starts, dates)
     changed = spoiled(cases, starts > dates[-1] - wait)
     whole, other = (outcome(copy(trial.model), x[tested], delay=delay) for x in (cases, changed))
     _require(other.equals(whole), "`track` uses an observation before it arrives")
 
     def replayed(record: Cases) -> list[np.ndarray]:
-        runs = replay(
-            model := copy(trial.method), record, times[starts == dates[-2]][0], delay, None
-        )
+        model = copy(trial.method)
+        runs = replay(model, record, times[starts == dates[-2]][0], delay, None)
         return [outcome(model, record[rows]).extent for rows, _ in runs]
 
     agree = all(map(is_close, replayed(cases), replayed(changed)))

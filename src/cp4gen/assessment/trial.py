@@ -121,10 +121,10 @@ def is_close(one: Any, other: Any) -> bool:
     return one.shape == other.shape and np.allclose(one, other, 1e-4, 1e-4 * size, equal_nan=True)
 
 
-def spoiled(cases: Cases, rows: np.ndarray, members_too: bool = False) -> Cases:
-    """Return the cases with these rows' observations far off; of several values, not the first."""
+def spoiled(cases: Cases, rows: np.ndarray, far: float = 2, members_too: bool = False) -> Cases:
+    """Move these rows' observations `far` standard deviations; of several, all but the first."""
     mask, d = rows.reshape(-1, *[1] * (cases.observed.ndim - 1)), cases.dimension
-    shift = 2 * float(np.nanstd(np.asarray(cases.observed))) * (np.arange(d) >= min(1, d - 1))
+    shift = far * float(np.nanstd(np.asarray(cases.observed))) * (np.arange(d) >= min(1, d - 1))
     observed = cases.observed + cases.by_coordinate(shift) * mask
     ensembles = cases.ensembles * (1 + mask[:, None] * members_too)
     return replace(cases, ensembles=ensembles, observations=observed)

@@ -55,7 +55,7 @@ class ValueMeasures(NamedTuple):
         )
 
     def mean(self, name: str, axis: int | None = None) -> Any:
-        """Return a measure's mean over all values, over each coordinate's (0) or each case's (1)."""
+        """Return a measure's mean over all values, each coordinate's (0) or each case's (1)."""
         with np.errstate(invalid="ignore"):
             return np.nansum(self.totals[name], axis) / self.area.sum(axis)
 
@@ -117,12 +117,9 @@ def band_measures(family: NestedBands, thresholds: np.ndarray) -> ValueMeasures:
 def _summed(cases: Cases, values: Any, names: Sequence[str]) -> ValueMeasures:
     known, ranks, bins = ~np.isnan(values[0]), values[names.index("rank")], cases.members + 1
     if not isinstance(cases, FieldCases):
-        histogram = np.array(
-            [np.bincount(x[~np.isnan(x)].astype(int), minlength=bins) for x in ranks.T]
-        )
-        return ValueMeasures(
-            dict(zip(names, values, strict=True)), known, histogram, {}, np.zeros(0)
-        )
+        counts = [np.bincount(x[~np.isnan(x)].astype(int), minlength=bins) for x in ranks.T]
+        totals = dict(zip(names, values, strict=True))
+        return ValueMeasures(totals, known, np.array(counts), {}, np.zeros(0))
     import dask
 
     weights = cases.grid.weights
@@ -200,6 +197,5 @@ def _of_band(
     if score_draws is None:
         return np.concatenate([_masked(found, tile), ours[:, _QUARTILES].swapaxes(0, 1)])
     spread = np.ptp(raw[:, _DECILES], axis=1) / _DECILES_APART
-    return _masked(
-        [*found, spread, value_scores(curves, truth, issuer.side, score_draws(tile))], tile
-    )
+    scores = value_scores(curves, truth, issuer.side, score_draws(tile))
+    return _masked([*found, spread, scores], tile)

@@ -156,9 +156,8 @@ class Band(Predictor):
         tables = LevelTables(self.calibration_, cases)
 
         def work(curves: Curves, tile: Tile) -> np.ndarray:
-            return curves.at(
-                tables.positions(tile, levels[tile.rows, :, tile.columns].swapaxes(0, 1))
-            )
+            own = levels[tile.rows, :, tile.columns].swapaxes(0, 1)
+            return curves.at(tables.positions(tile, own))
 
         found = self.calibration_.fit.each_value(cases, work, cases.members).swapaxes(0, 1)
         scale, offset = cases.to_source or (1, 0)
@@ -169,9 +168,8 @@ class Band(Predictor):
     ) -> Issued:
         """Return any of the bands, quantiles and chances of `new_cases`, in one pass."""
         asked = () if levels is None else np.atleast_1d(as_floats(levels, "`levels`"))
-        if levels is not None and not (
-            np.ndim(asked) == 1 and len(asked) and all(0 < x < 1 for x in asked)
-        ):
+        are_levels = np.ndim(asked) == 1 and len(asked) and all(0 < x < 1 for x in asked)
+        if levels is not None and not are_levels:
             raise ValueError(f"levels must be numbers strictly between 0 and 1, not {levels!r}")
         marks = as_floats(() if above is None else above, "`above`")
         if marks.ndim > 1 or np.isnan(marks).any():
@@ -203,7 +201,8 @@ class Band(Predictor):
         if not (size := self.tuning_size(len(cases))) and isinstance(cases, FieldCases):
             raise ValueError(
                 f"a field at alpha = {self.alpha:g} needs at least {cases_needed(self.alpha) + 1} "
-                f'observed starts, and there are {len(cases)}; `joint="none"` makes its points the cases'
+                f'observed starts, and there are {len(cases)}; `joint="none"` makes its points '
+                "the cases"
             )
         return size
 

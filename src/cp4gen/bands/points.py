@@ -21,7 +21,7 @@ from cp4gen.core.fields import FAN_IN, FieldCases
 _SAMPLE_POINTS, _SAMPLE_STARTS = 200, 24
 # The prior of a point's shift or log stretch has the tails of Student's t with so many degrees.
 _DEGREES = 4
-_LEAST_STRETCH = 0.1
+_LEAST_STRETCH, _TINY = 0.1, np.finfo(float).tiny
 # The two halves that judge the season take these runs of dates in turn, so that both see all of it.
 _SEASON_RUNS = 16
 # The mean of a normal error's size, as `errors_and_sizes` measures it.
@@ -104,9 +104,8 @@ def _layer_fit(
 ) -> np.ndarray:
     """Band's own tuning, with points as cases. Their context keeps their biases out of the rest."""
     starts, size, _, points = members.shape
-    labels = {n: x.repeat(points) for n, x in labels.items()} | {
-        "point": np.tile(range(points), starts)
-    }
+    labels = {name: column.repeat(points) for name, column in labels.items()}
+    labels["point"] = np.tile(range(points), starts)
     values = members.transpose(0, 3, 1, 2).reshape(-1, size, 1), observed.reshape(-1, 1)
     cases = Cases(*values, labels=labels, levels=given["levels"])
     if np.isinf(cases.ensembles).any():
@@ -161,22 +160,19 @@ def _wave_moments(
 def _slopes(moments: np.ndarray) -> np.ndarray:
     """A layer's effect of each wave, from its `_wave_moments` in each half of the starts."""
     each = zip(*np.split(moments[:, :, 0], 2), strict=True)
-    tiny = np.finfo(float).tiny
-    return np.array([_shrunk(sums / np.maximum(mass, tiny), mass)[0] for mass, sums in each], "f4")[
-        :, None
-    ]
+    slopes = [_shrunk(sums / np.maximum(mass, _TINY), mass)[0] for mass, sums in each]
+    return np.array(slopes, "f4")[:, None]
 
 
 def _effects(moments: np.ndarray) -> np.ndarray:
     """A layer's shifts and stretches, from its `_moments` in each half of the starts."""
     mass, sums, squares, counts = moments[:, :, 0]
-    tiny = np.finfo(float).tiny
-    mean = sums.sum(axis=0) / np.maximum(mass.sum(axis=0), tiny)
+    mean = sums.sum(axis=0) / np.maximum(mass.sum(axis=0), _TINY)
     left = (squares - 2 * mean * sums + mean**2 * mass).clip(0)
     # A point's errors are larger or smaller than its layer's, and its mean as much less certain.
-    usual = max(left.sum() / max(counts.sum(), 1), tiny)
+    usual = max(left.sum() / max(counts.sum(), 1), _TINY)
     variances = (left + usual) / (counts + 1)
-    shift, _ = _shrunk(sums / np.maximum(mass, tiny), mass / variances.mean(axis=0) * usual)
+    shift, _ = _shrunk(sums / np.maximum(mass, _TINY), mass / variances.mean(axis=0) * usual)
     left = (squares - 2 * shift * sums + shift**2 * mass).clip(0)
     logs = np.log((left + usual) / (counts + 1)) / 2
     logs, typical = _shrunk(logs, counts)
@@ -202,4 +198,4 @@ def _shrunk(halves: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, float]:
     # With heavy tails, a bias far beyond the others, as on a mountain, is believed.
     far = (apart**2 * total - noise).clip(0)
     prior = (_DEGREES * signal * total + far) / (_DEGREES + 1)
-    return centre + apart * prior / np.maximum(prior + noise, np.finfo(float).tiny), centre
+    return centre + apart * prior / np.maximum(prior + noise, _TINY), centre

@@ -1,7 +1,7 @@
 """`Calibration`: all that a predictor knows once it has been calibrated."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -148,17 +148,8 @@ class Calibration:
 
     def sections(self) -> Sections:
         """Return all but the fit, as a file holds it."""
-        names = (
-            "scores",
-            "groups",
-            "tuning_cases",
-            "learned",
-            "keys",
-            "effective_cases",
-            "spacing",
-            "fallbacks",
-        )
-        state = {name: getattr(self, name) for name in names}
+        apart = ("fit", "kept", "tracking", "expected")
+        state = {x.name: getattr(self, x.name) for x in fields(self) if x.name not in apart}
         return {
             "calibration": state,
             "kept": self.kept,

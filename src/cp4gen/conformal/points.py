@@ -59,18 +59,15 @@ class PointCalibration(Calibration):
         return np.array([-np.inf, shared] if gap > 0 else [shared, np.inf])
 
     def on_tiles(self, cases: Cases, thresholds: np.ndarray) -> Callable[[Tile], np.ndarray]:
-        own, groups = (
-            self._own[:, :, cast(FieldCases, cases).grid.points],
-            np.zeros(len(cases), int),
-        )
+        own = self._own[:, :, cast(FieldCases, cases).grid.points]
+        groups = np.zeros(len(cases), int)
         for name, rows in by_group(self.groups_of(cases), len(cases)):
             groups[rows] = self._numbers.get(name, 0)
 
         def of(tile: Tile) -> np.ndarray:
             least, most = thresholds[tile.rows, tile.columns.start].T
-            return own[groups[tile.rows], tile.columns.start, tile.points].clip(least, most)[
-                :, None
-            ]
+            found = own[groups[tile.rows], tile.columns.start, tile.points]
+            return found.clip(least, most)[:, None]
 
         return of
 
@@ -95,9 +92,7 @@ class PointCalibration(Calibration):
         """The points' thresholds, with their layer's for those that were observed too seldom."""
         own, kept = self.kept["thresholds"].copy(), self.kept
         for at in np.ndindex(own.shape[:2]):
-            shared = layer_thresholds(
-                kept["scores"][at], kept["areas"][at[1]], [float(kept["alpha"])]
-            )
+            shared = layer_thresholds(kept["scores"][at], kept["areas"][at[1]], kept["alpha"])
             own[at][np.isnan(own[at])] = _rounded_up(shared)[0]
         return own
 

@@ -60,8 +60,8 @@ class Predictor(ABC):
     A new method defines `candidates`, and makes its parameters dataclass fields. If it learns
     anything, it sets `tunes = True` to be given cases for that. Groups, tracking, saving, the
     measures and the commands then work. One that needs no joint samples sets
-    `takes_quantiles = True`, and one whose coordinates may each have any units `mixes_units = True`.
-    `cp4gen.check_method` tests it.
+    `takes_quantiles = True`, and one whose coordinates may each have any units sets
+    `mixes_units = True`. `cp4gen.check_method` tests it.
 
     Ensembles are (cases, members, d) and observations (cases, d), or labelled xarray or pandas
     data, or `Cases`. Every method that takes ensembles also takes the keywords `member_axis`,

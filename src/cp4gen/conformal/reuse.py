@@ -55,9 +55,8 @@ def case_draws(cases: Cases) -> np.ndarray:
     Undated cases may be identical, so their positions tell them apart.
     """
     places = np.arange(len(cases), dtype=np.uint64) * np.uint64(clock(cases) is None)
-    bits = _mixed(_mixed(case_keys(cases).astype(np.int64).view(np.uint64) + places)) >> np.uint64(
-        12
-    )
+    keys = case_keys(cases).astype(np.int64).view(np.uint64)
+    bits = _mixed(_mixed(keys + places)) >> np.uint64(12)
     return (bits[:, None] + 0.5) / 2**52
 
 

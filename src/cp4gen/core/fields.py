@@ -124,7 +124,7 @@ class FieldCases(Cases):
     def map_values(
         self, work: Callable[[Tile], ArrayLike], count: int, compact: bool = False
     ) -> Any:
-        """A value with no members is NaN. `work` goes to each worker once, with all it refers to."""
+        """A value with no members is NaN. `work`, and all it holds, goes to each worker once."""
         import dask.array as da
 
         members: Any = self.ensembles

@@ -149,7 +149,7 @@ def table_cases(features: Any, observations: np.ndarray | None = None, **known: 
 def with_members(
     cases: Cases, draw: Callable[[Any], tuple[np.ndarray, np.ndarray | None]]
 ) -> Cases:
-    """Give cases the members and confidence that `draw` makes of their features, if they lack them."""
+    """Give cases that lack members those that `draw` makes of their features."""
     if TABLE not in (features := cases.features):
         features = {**features, TABLE: np.column_stack([*features.values()])}
     if cases.members and len(cases):

@@ -64,14 +64,8 @@ def as_cases(
         )
     may_lack = isinstance(ensembles, Cases) and places_may_lack(ensembles, fields, like)
     given = {"member_axis": member_axis, "groups": groups, "confidence": confidence}
-    cases = checked_cases(
-        ensembles,
-        observations,
-        **given,
-        features=features,
-        partial=partial,
-        places_may_lack=may_lack,
-    )
+    given |= {"features": features, "partial": partial, "places_may_lack": may_lack}
+    cases = checked_cases(ensembles, observations, **given)
     if isinstance(cases, FieldCases) and like and like.grid:
         from cp4gen.reading.fields.matching import on_known_grid
 

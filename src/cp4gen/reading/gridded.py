@@ -55,11 +55,12 @@ def open_gridded(
                 raise ValueError("this is not NetCDF, GRIB or Zarr")
             store = opened.enter_context(open_store(source, chunks))
             group, variables = store.forecasts(request)
-            described = _described(store.groups[group], replace(request, variable=tuple(variables)))
-        yield described
+            found = described(store.groups[group], replace(request, variable=tuple(variables)))
+        yield found
 
 
-def _described(dataset: xr.Dataset, request: Request) -> tuple[xr.Dataset, Schema]:
+def described(dataset: xr.Dataset, request: Request) -> tuple[xr.Dataset, Schema]:
+    """Return what the request selects of an open dataset, and its schema."""
     roles, schema = dataset_roles(dataset, request), forecast_schema(dataset, request)
     dataset = select_in(dataset, request)
     request.check_offered(roles)

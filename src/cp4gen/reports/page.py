@@ -156,9 +156,10 @@ def _map_section(summary: Summary, cases: FieldCases, values: ValueMeasures) -> 
     shown = seen[np.unique(np.linspace(0, len(seen) - 1, _MOST_LAYERS).round().astype(int))]
     target = 1 - summary.alpha if summary.cover == "each" else summary.share_inside
     explanation = (
-        f"{summary.share_inside:.1%} of all values were inside; on a latitude-longitude grid, shares "
-        "and scores are weighted by area. The maps are means over the starts, with grey where "
-        "nothing was observed. A point's coverage varies by chance, the more so with few starts."
+        f"{summary.share_inside:.1%} of all values were inside; on a latitude-longitude grid, "
+        "shares and scores are weighted by area. The maps are means over the starts, with grey "
+        "where nothing was observed. A point's coverage varies by chance, the more so with few "
+        "starts."
     ) + f" {len(shown)} of {len(seen)} layers are drawn." * (len(shown) < len(seen))
     figures = (layer_maps(cases, layer, maps[:, layer], target) for layer in shown)
     return section("Maps of bias, width and coverage", explanation, *figures)

@@ -46,9 +46,8 @@ class Scoring(NamedTuple):
 
 def rows_to_choose_on(n: int, d: int, alpha: float) -> int:
     """Return how many of n rows to hold out; none if they could decide nothing."""
-    size = holdout_size(n, alpha) or _FEWEST_TO_CHOOSE * (
-        n - _FEWEST_TO_CHOOSE >= 2 * cases_needed(alpha)
-    )
+    can_spare = n - _FEWEST_TO_CHOOSE >= 2 * cases_needed(alpha)
+    size = holdout_size(n, alpha) or _FEWEST_TO_CHOOSE * can_spare
     return size if d <= _MOST_FLOW_DIMENSIONS or size >= _FEWEST_FOR_AUTO else 0
 
 
@@ -77,9 +76,8 @@ def chosen_scoring(
 
 def _likeliest(process: GaussianProcess, flow: FlowMatching, tuning: Cases) -> Any:
     """Return one of the generators or a blend of them, whichever makes the rows likeliest."""
-    found = np.array(
-        [each.log_prob(tuning.features[TABLE], tuning.observed) for each in (process, flow)]
-    )
+    x, y = tuning.features[TABLE], tuning.observed
+    found = np.array([process.log_prob(x, y), flow.log_prob(x, y)])
     # A row far outside a set costs it no more than one just outside.
     ratios = np.exp((found - found.max(axis=0)).clip(min=-5 - tuning.dimension))
 

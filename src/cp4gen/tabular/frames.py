@@ -52,16 +52,16 @@ class Columns:
         return pd.DataFrame({name: read_feature(table[names[name]], kind) for name, kind in kinds})
 
     def read(self, X: Any, Y: Any, groups: Any, complete: bool | None) -> Cases:
-        """Return rows like those of training. Unless `complete` is False they have responses,
-        which X may hold; if it is True, those with gaps are left out."""
+        """Return rows like those of training; X may hold their responses.
+
+        `complete` is True to leave out rows with gaps, and False if no responses are needed.
+        """
         features, responses = self.features(X), None
         if Y is not None or complete is not False:
             given = _named(X if Y is None or _are_names(Y) else Y, "Y", self.targets)
             _check_paired(X, Y, features, given)
             names = _found(self.targets, given)
-            responses = pd.DataFrame(
-                {name: read_target(given[names[name]]) for name in self.targets}
-            )
+            responses = pd.DataFrame({n: read_target(given[names[n]]) for n in self.targets})
         groups = groups_of(X, self.group if groups is None else groups, self.given)
         if complete and responses is not None:
             features, responses = _complete(features, responses, least=1)
@@ -76,7 +76,7 @@ class Columns:
     def cases(
         self, features: pd.DataFrame, responses: Any, groups: Any = None, labels: Mapping = {}
     ) -> Cases:
-        """Return rows that are indexed by their positions, with the typical one for any with a gap."""
+        """Return rows that are indexed by position; the typical row stands in for one with gaps."""
         rows, has_gap = features.index.to_numpy(), features.isna().any(axis=1).to_numpy()
         labels = {name: column[rows] for name, column in labels.items()}
         if self.time:
@@ -115,9 +115,8 @@ def split_table(
     groups: Any = None,
 ) -> tuple[Columns, Cases, Cases]:
     """Return what the training rows say of the columns, those rows, and the calibration rows."""
-    if calibration is not None and not (
-        isinstance(calibration, tuple | list) and len(calibration) == 2
-    ):
+    is_pair = isinstance(calibration, tuple | list) and len(calibration) == 2
+    if calibration is not None and not is_pair:
         raise ValueError("`calibration` must be a pair (X, Y)")
     table = _named(X, "X")
     given, targets = list(table.columns), [Y] if isinstance(Y, str) else Y
@@ -134,9 +133,8 @@ def split_table(
     if time:
         train, held = split_in_time(features[time], (1 - count / n,))
     else:
-        held, train = map(
-            np.sort, np.split(np.random.default_rng([seed, 5]).permutation(n), [count])
-        )
+        order = np.random.default_rng([seed, 5]).permutation(n)
+        held, train = map(np.sort, np.split(order, [count]))
     features = without_giveaways(features, responses, train)
     encoder = Encoder.of(features.iloc[train])
     typical = np.median(encoder(features.iloc[train]), axis=0).tolist()
@@ -144,11 +142,7 @@ def split_table(
     columns = Columns(given, list(responses.columns), time, encoder, typical, group)
     training = columns.cases(features.iloc[train], responses.iloc[train])
     if calibration is not None:
-        return (
-            columns,
-            training,
-            columns.read(calibration[0], calibration[1], groups, complete=True),
-        )
+        return columns, training, columns.read(calibration[0], calibration[1], groups, True)
     rows = features.iloc[held], responses.iloc[held]
     return columns, training, columns.cases(*rows, groups_of(X, groups))
 

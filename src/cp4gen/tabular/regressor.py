@@ -90,17 +90,14 @@ class GenerativeRegressor(Predictor):
         training_rows(train.features[TABLE], train.observed, tuple(columns.targets))
         tuning = self.tuning_cases(rows, self.holdout(rows))
         self.scoring_ = chosen_scoring(train, tuning, alpha, seed, self.device)
-        self.columns_, self.training_rows_, self.training_keys_ = (
-            columns,
-            len(train),
-            row_keys(train),
-        )
+        self.columns_ = columns
+        self.training_rows_, self.training_keys_ = len(train), row_keys(train)
         return super().calibrate(rows)
 
     def calibrate(
         self, ensembles: Any, observations: Any = None, **layout: Any
     ) -> "GenerativeRegressor":
-        """Calibrate afresh on other rows X and Y, with the generator and method that `fit` chose."""
+        """Calibrate afresh on other rows X and Y, with the generator and method of `fit`."""
         cases = self.cases(ensembles, observations, observe=True, **layout)
         if count := are_reused(row_keys(cases), self.training_keys_, cases).sum():
             raise ValueError(
@@ -148,9 +145,8 @@ class GenerativeRegressor(Predictor):
             model, columns = cls(**header["parameters"]), header["columns"]
             model.columns_ = Columns(**columns | {"encoder": Encoder(**columns["encoder"])})
             method = parts["predictor"]
-            model.scoring_ = Scoring(
-                method, parts.get("generator") or method.generator, header["members"]
-            )
+            generator = parts.get("generator") or method.generator
+            model.scoring_ = Scoring(method, generator, header["members"])
             model.calibration_ = method.calibration_
             model.training_rows_, model.training_keys_ = header["training_rows"], keys
         except (KeyError, TypeError, AttributeError) as error:
@@ -181,9 +177,8 @@ class GenerativeRegressor(Predictor):
         return replace(self.scoring_.method, alpha=self.alpha).candidates(tuning)
 
     def family(self, fit: Any, cases: Cases) -> Family:
-        return _WithGaps(
-            self.scoring_.method.family(fit, cases), cases.features.get(HAS_GAP, False)
-        )
+        has_gap = cases.features.get(HAS_GAP, False)
+        return _WithGaps(self.scoring_.method.family(fit, cases), has_gap)
 
     def scores(self, fit: Any, cases: Cases) -> np.ndarray:
         return self.scoring_.method.scores(fit, cases)

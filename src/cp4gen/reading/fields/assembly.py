@@ -71,9 +71,8 @@ def field_cases(source: Source, observe: bool) -> FieldCases:
 def _check(stacks: list[Stack]) -> None:
     first = stacks[0]
     for stack in stacks[1:]:
-        if stack.variable.dims[0] != first.variable.dims[0] or not stack.places.equals(
-            first.places
-        ):
+        same_start = stack.variable.dims[0] == first.variable.dims[0]
+        if not (same_start and stack.places.equals(first.places)):
             raise ValueError(
                 f"{listed([first.variable.name, stack.variable.name])} are on different grids; "
                 "calibrate each on its own, with `variable`"

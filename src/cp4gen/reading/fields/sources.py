@@ -20,7 +20,7 @@ from cp4gen.reading.formats import cf
 from cp4gen.reading.formats.grids import dataset_roles, forecast_schema, member_names
 from cp4gen.reading.formats.kinds import GRIDS, format_of, naming, title
 from cp4gen.reading.formats.stores import open_store
-from cp4gen.reading.gridded import open_gridded
+from cp4gen.reading.gridded import described
 from cp4gen.reading.names import LAT_LON, PLACE_ROLES, TIME_ROLES, find_name, quantity, resolve
 from cp4gen.reading.request import Request
 from cp4gen.reading.sources import list_sources
@@ -78,9 +78,8 @@ class Source:
         if not places or request.reduce or dims_of([request.group]) - set(start):
             return False
         is_one_series = len(places) == len(self.schemas) == 1 and not layers
-        if is_one_series and array.sizes[places[0]] <= (
-            _FEW_PLACES if schema.places else MAX_DIMENSIONS
-        ):
+        most = _FEW_PLACES if schema.places else MAX_DIMENSIONS
+        if is_one_series and array.sizes[places[0]] <= most:
             return False
         if request.joint is not None:
             return dims_of(request.joint) >= {*layers, *places}
@@ -104,9 +103,8 @@ def source_of_fields(forecasts: list[Any], observations: Any, request: Request) 
         return None
     if not first.holds_fields():
         return None
-    return (
-        first if request.select or len(forecasts) == 1 else _open_source(forecasts, truths, request)
-    )
+    is_whole = request.select or len(forecasts) == 1
+    return first if is_whole else _open_source(forecasts, truths, request)
 
 
 def _are_sources(data: Any) -> bool:
@@ -138,8 +136,7 @@ def _open_source(forecasts: list[Any], truths: list[Any], request: Request) -> S
         if request.like and request.like.grid:
             names = variables_among(list(request.like.grid.codes), names)
         for name in names:
-            with open_gridded(dataset, variable=name, **options) as (selected, schemas[name]):
-                pass
+            selected, schemas[name] = described(dataset, Request.of(variable=name, **options))
     are_given = all(format_of(source) == "xarray" for source in forecasts)
     is_in_memory = are_given and not any(dataset[name].chunks for name in names)
     is_lazy = are_given and not is_in_memory
@@ -187,12 +184,8 @@ def joined(
         with naming(title([source])), open_store(found) as store:
             group, variables = ("", []) if observed else store.forecasts(request)
             part: Any = store.observations() if observed else store.groups[group]
-            labels = {name: label.variable for name, label in part.coords.items()}
-            parts.append(
-                part.assign_coords(
-                    {n: x.compute() for n, x in labels.items() if n not in part.indexes}
-                )
-            )
+            unread = [name for name in part.coords if name not in part.indexes]
+            parts.append(part.assign_coords({n: part[n].variable.compute() for n in unread}))
     if len(parts) == 1:
         return parts[0], variables
     units: dict[Any, Any] = {}

@@ -62,15 +62,10 @@ def stack_of(source: Source, name: str, first_column: int) -> Stack:
     template = template.drop_vars([*schema.members, *of_members], errors="ignore")
     corner = template.isel(dict.fromkeys((*start, *places), 0)).transpose(*layers)
     columns = first_column + np.arange(shape[2])
-    return Stack(
-        Variable(name, template, dims, _layer_labels(dataset, corner, request), columns),
-        values,
-        with_times(
-            row_labels(dataset, template.transpose(*start, *layers, ...), places, request), request
-        ),
-        place_labels(dataset, template, places, request),
-        levels,
-    )
+    variable = Variable(name, template, dims, _layer_labels(dataset, corner, request), columns)
+    rows = row_labels(dataset, template.transpose(*start, *layers, ...), places, request)
+    points = place_labels(dataset, template, places, request)
+    return Stack(variable, values, with_times(rows, request), points, levels)
 
 
 def row_labels(
@@ -120,9 +115,8 @@ def place_labels(
             # Bare positions match nothing but the same positions.
             size = f" (of {form.numbered[name]})" if name in form.numbered else ""
             role = str(form.roles[name])
-            labels[role if role in LAT_LON and not size else name_key(name) + size] = form.keys[
-                name
-            ]
+            key = role if role in LAT_LON and not size else name_key(name) + size
+            labels[key] = form.keys[name]
     return pd.DataFrame(labels, index=form.keys.index)
 
 

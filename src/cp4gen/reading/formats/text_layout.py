@@ -57,10 +57,12 @@ def plain_header(content: bytes) -> bytes | None:
         names, *rows = csv.reader(line.decode() for line in lines)
     except (UnicodeDecodeError, csv.Error):
         return None
+    if len(rows) != 2:  # A quoted cell runs over several lines.
+        return None
     kinds = {tuple(bool(_VALUE.match(cell)) for cell in row) for row in rows}
     is_full = all(len(row) == len(names) for row in rows) and all(names[1:])
     is_data = all(map(any, kinds)) and not any(TOTAL.fullmatch(c.strip()) for c in rows[-1])
-    return head[0] if is_full and is_data and len(rows) == 2 else None
+    return head[0] if is_full and is_data else None
 
 
 def split_rows(lines: list[str], separator: str) -> list[Row]:
