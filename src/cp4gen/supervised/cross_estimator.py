@@ -190,16 +190,7 @@ class CrossConformalRegressor(RegressorMixin, BaseEstimator):
     def predict_interval(self, X: Any, alpha: Levels | None = None) -> Floats:
         """Return an interval for each new row, by the rule of `cross_conformal_intervals`.
 
-        Parameters
-        ----------
-        X : m rows, in any form that the model takes
-        alpha : float or list of floats, optional
-            Levels to use in place of the wrapper's, with no new calibration.
-
-        Returns
-        -------
-        array (m, 2), or (levels, m, 2) for several alphas
-            The lower and upper bounds. With too few scores they are infinite, with a warning.
+        `X`, `alpha` and the result are as in `ConformalRegressor.predict_interval`.
 
         Examples
         --------
