@@ -59,11 +59,9 @@ def _fit(
     offsets: np.ndarray,
 ) -> None:
     (n, members, d), k = ensembles.shape, centers.shape[1]
-    points, shares, work = (
-        np.empty((d, members)),
-        np.empty((k, members)),
-        np.empty((d + 1, members)),
-    )
+    points = np.empty((d, members))
+    shares = np.empty((k, members))
+    work = np.empty((d + 1, members))
     for case in range(n):
         m = 0
         for i in range(members):

@@ -163,14 +163,12 @@ def pack_by_row(
     n: int, rows_by_model: Sequence[Indices], values_by_model: Sequence[Any], dtype: type
 ) -> NDArray[Any]:
     """Gather what each model says of its held-out rows into one line per row, padded with -1."""
-    counts = np.zeros(n, dtype=np.intp)
-    for rows in rows_by_model:
-        counts[rows] += 1
-    packed: NDArray[Any] = np.full((n, counts.max(initial=1)), -1, dtype=dtype)
-    counts[:] = 0
+    width = np.bincount(np.concatenate(rows_by_model)).max(initial=1)
+    packed: NDArray[Any] = np.full((n, width), -1, dtype=dtype)
+    filled = np.zeros(n, dtype=np.intp)
     for rows, values in zip(rows_by_model, values_by_model, strict=True):
-        packed[rows, counts[rows]] = values
-        counts[rows] += 1
+        packed[rows, filled[rows]] = values
+        filled[rows] += 1
     return packed
 
 
