@@ -189,11 +189,17 @@ class Sets(ABC):
         color: Any = "C0",
         label: str | None = None,
     ) -> Axes:
-        """Draw one case's bounds on one or two `coordinates`, and return the axes."""
+        """Draw one case on one or two `coordinates`, by position or name, and return the axes.
+
+        A set is drawn as its bounds, unless its class describes a finer drawing.
+        """
+        self._require_one("plot")
+        return self._draw(ax, self._positions(coordinates), color, label)
+
+    def _draw(self, ax: Axes | None, chosen: list[int], color: Any, label: str | None) -> Axes:
         import matplotlib.pyplot as plt
 
-        self._require_one("plot")
-        ax, chosen = ax or plt.gca(), self._positions(coordinates)
+        ax = ax or plt.gca()
         ends = np.vstack(self.bounds())[:, chosen]
         if not self.is_empty[0] and np.isfinite(ends).all():
             draw = ax.axvspan if len(chosen) == 1 else ax.fill_between

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,8 @@ class LevelSets(Sets):
     Membership is exact. In one dimension so are the ends of the intervals, though a piece or a gap
     that holds under about 1% of the probability may be missed. In more, the volume is an unbiased
     estimate, the bounds are approximate (`bounds_are_exact` is False) and a set counts as one
-    piece. Everything but membership asks the model about some hundreds of points a case.
+    piece. Everything but membership asks the model about some hundreds of points a case. `plot`
+    draws the set or, with more than two dimensions, the convex hull of its projection.
 
     Parameters
     ----------
@@ -130,10 +131,7 @@ class LevelSets(Sets):
         return taken
 
     def contains(self, points: ArrayLike) -> np.ndarray:
-        """Whether score <= threshold: (cases, d) -> (cases,) and (cases, p, d) -> (cases, p).
-
-        One point (d,) is tried in every set, and a single case also takes (p, d) -> (p,).
-        """
+        """Whether score <= threshold, for points shaped as in `Regions.contains`."""
         query, shape = as_query(points, *self._shape, self._labels, self._coordinates)
         return self._holds(query).reshape(shape[:-1] or shape)
 
@@ -198,18 +196,10 @@ class LevelSets(Sets):
         level = self._levels.centres[case] - self._thresholds[case]
         return {"log_density": float(level), "bounds_are_exact": self.bounds_are_exact}
 
-    def plot(
-        self,
-        ax: Axes | None = None,
-        coordinates: Sequence[int | str] = (0, 1),
-        color: Any = "C0",
-        label: str | None = None,
-    ) -> Axes:
-        """Draw one case's set or, with more than two dimensions, the convex hull of its shadow."""
+    def _draw(self, ax: Axes | None, chosen: list[int], color: Any, label: str | None) -> Axes:
         import matplotlib.pyplot as plt
 
-        self._require_one("plot")
-        ax, chosen = ax or plt.gca(), self._positions(coordinates)
+        ax = ax or plt.gca()
         if self.is_everything[0] or self.is_empty[0]:
             return ax
         style: dict[str, Any] = {"facecolor": (color, 0.22), "edgecolor": color}
@@ -217,7 +207,7 @@ class LevelSets(Sets):
             for piece, ends in enumerate(self.intervals()[0]):
                 ax.axvspan(*ends, label=None if piece else label, **style)
         elif len(chosen) == 1:
-            super().plot(ax, chosen, color, label)
+            super()._draw(ax, chosen, color, label)
         elif self.dimension == 2:
             self._draw_contour(ax, chosen, color)
             ax.fill([], [], label=label, **style)

@@ -33,7 +33,9 @@ class Regions(Sets):
     """An immutable batch of sets {y : score(y) <= threshold}, each a union of ellipsoids.
 
     Predictors return regions, and `from_ellipsoids` builds them directly. They have the verbs of
-    all `Sets`, and those for decisions: `maximize`, `nearest`, `project` and others.
+    all `Sets`, and those for decisions: `maximize`, `nearest`, `project` and others. `plot` draws
+    an even fill inside a set's outline: above 2-d that of what `project` gives on the chosen
+    coordinates, and in 1-d the intervals as vertical bands.
 
     Parameters
     ----------
@@ -166,7 +168,9 @@ class Regions(Sets):
         A point has a shape of zeros. The empty set and the whole space both have m = 0. The
         ellipsoids are whole: the set is the part of them within `limits`.
         """
-        centers, axes = self[case]._one("ellipsoids").axes_of(0)
+        one = self[case]
+        one._require_one("ellipsoids")
+        centers, axes = one.pieces.axes_of(0)
         return centers, axes @ axes.swapaxes(1, 2)
 
     def details(self, case: int) -> dict[str, Any]:
@@ -194,11 +198,13 @@ class Regions(Sets):
 
     def intervals(self) -> list[Floats]:
         """For d = 1, each case's disjoint closed intervals in ascending order, as (m, 2)."""
-        return intervals(self._line("intervals"))
+        self._require_line("intervals")
+        return intervals(self.pieces)
 
     def interval_counts(self) -> Counts:
         """For d = 1, how many disjoint intervals each case has."""
-        return interval_counts(self._line("interval_counts"))
+        self._require_line("interval_counts")
+        return interval_counts(self.pieces)
 
     def volume_estimate(  # type: ignore[override]
         self, *, seed: int = 0, points: int | None = None, tolerance: float = TOLERANCE
@@ -262,24 +268,12 @@ class Regions(Sets):
 
         `x` is an affine expression of shape (d,), and `bound` a number or a scalar expression.
         """
-        return robust_constraints(self._one("robust_constraints"), x, bound)
+        self._require_one("robust_constraints")
+        return robust_constraints(self.pieces, x, bound)
 
-    def plot(
-        self,
-        ax: Axes | None = None,
-        coordinates: Sequence[int | str] = (0, 1),
-        color: Any = "C0",
-        label: str | None = None,
-    ) -> Axes:
-        """Draw one case, with an even fill inside its outline, and return the axes.
-
-        Above 2-d this is what `project` gives on `coordinates`, given by position or name. In 1-d
-        the intervals are vertical bands.
-        """
+    def _draw(self, ax: Axes | None, chosen: list[int], color: Any, label: str | None) -> Axes:
         from cp4gen.geometry.drawing import draw
 
-        self._one("plot")
-        chosen = self._positions(coordinates)
         names = [self._coordinates[j] for j in chosen] if self._coordinates else []
         return draw(self.project(np.eye(self.dimension)[chosen]).pieces, ax, names, color, label)
 
@@ -291,14 +285,6 @@ class Regions(Sets):
 
     def _query(self, points: ArrayLike) -> tuple[Floats, tuple[int, ...]]:
         return as_query(points, len(self), self.dimension, self._labels, self._coordinates)
-
-    def _one(self, verb: str) -> Pieces:
-        self._require_one(verb)
-        return self.pieces
-
-    def _line(self, verb: str) -> Pieces:
-        self._require_line(verb)
-        return self.pieces
 
 
 class NestedRegions(NamedTuple):
