@@ -82,7 +82,7 @@ def cross_conformal_intervals(
     y : array (n,)
         Their true targets.
     held_out, aggregation
-        The ones that `out_of_sample` was given.
+        As in `out_of_sample`, which must have been given the same ones.
     test_predictions : array (m, models)
         Every model's predictions of the new rows.
     alpha : float or list of floats

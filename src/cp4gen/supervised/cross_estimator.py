@@ -168,13 +168,7 @@ class CrossConformalRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Floats:
         """Return the mean or median prediction of all the fitted copies.
 
-        Parameters
-        ----------
-        X : m rows, in any form that the model takes
-
-        Returns
-        -------
-        array (m,)
+        `X` and the shape of the result are as in `ConformalRegressor.predict`.
 
         Examples
         --------
