@@ -1,6 +1,6 @@
 """Stage 5, choice: which way of splitting, and which shape, give the smallest sets.
 
-Learned candidates have the same parameters, so they are screened on the cases that taught them.
+Learned candidates have the same parameters, so they are screened on their own training cases.
 Only the best of each kind goes on to cross-validation, against the simplest.
 """
 
@@ -34,9 +34,10 @@ _log = logging.getLogger("cp4gen")
 
 
 class _Size(NamedTuple):
-    """The log of the sets' power-mean volume with the price of their pieces, and each case's pull.
+    """`priced` is the log of the sets' power-mean volume, plus a penalty for their pieces.
 
-    In 1-d, `penalties` are interval scores: the length, and 2 / alpha times the miss.
+    `pulls` are each case's influence on it through the threshold, and give its standard error.
+    In 1-d, `penalties` are interval scores: the length, plus 2 / alpha times the miss.
     """
 
     priced: float
@@ -140,7 +141,7 @@ def _finalists(whole: Task, task: Task, single: Splitter, most: int) -> list[_Ca
                 learned.append(_learned(learner, whole))
                 if splitter is run[0] and not _winner(task, [learned[0][0], learned[-1][0]]):
                     break
-    # PCP's equal balls. Thousands are slow to measure, and neighbourhoods do their job.
+    # PCP's equal balls. Thousands are slow to measure, so neighbourhoods then replace them.
     if case_tilt and 1 < most == members <= constants.MOST_MEMBERS:
         with _surviving():
             balls = Learner(task, replace(single, k=members))
@@ -148,7 +149,8 @@ def _finalists(whole: Task, task: Task, single: Splitter, most: int) -> list[_Ca
     if not learned:
         raise ValueError("no candidate could be learned")
     finalists = [learned[0][1]]
-    # The simplest flatters itself by about its parameters for each case, and a plain one cannot.
+    # The simplest is measured in sample, so its size is optimistic by about parameters / cases,
+    # as in AIC. Plain candidates learn no shape, so they are allowed that much slack.
     for group, slack in ([learned[0], *plain], (d + 7) ** 2 / (2 * task.worth * n)), (learned, 0):
         if best := _winner(task, [size for size, _ in group], slack):
             finalists.append(group[best][1])
@@ -219,7 +221,7 @@ def _validated(finalists: list[_Candidate], whole: Task, task: Task) -> _Candida
 
 
 def _winner(task: Task, sizes: Sequence[_Size], slack: float = 0.0) -> int:
-    """Return the place of the least size, after a margin for the noise in beating the first."""
+    """Return the index of the least size, each raised for the noise in its gap to the first."""
 
     def cost(at: int) -> float:
         error = _error(task, sizes[at].pulls - sizes[0].pulls)
@@ -256,11 +258,11 @@ def _size(task: Task, trials: Sequence[Trial]) -> _Size:
 
     for threshold in thresholds:
         sets = sets_at(threshold)[even_rows(len(scores), constants.CASES[2])]
-        # Each volume is rough, and their mean is not. Sets that are all points have no log-volume.
+        # Few points suffice for a mean over cases. The floor replaces -inf if all sets are points.
         sizes.append(max(log_mean(power * sets.log_volume(points=16)) / power, -1e6))
     pulls = np.interp(scores, thresholds, [0, (sizes[1] - sizes[0]) / (2 * error)])
     counts, penalties = [sets.complexity, np.ones(1)], np.zeros(len(scores))
-    # The mean volume is allowed to give cases up.
+    # Not for "mean_volume", which has a case tilt and so may give hard cases empty sets.
     if sets.dimension == 1 and not task.objective.tilts[1][1]:
         counts[1], sets = sets.interval_counts(), sets_at(thresholds.mean())
         order = np.concatenate([rows for rows, _, _ in trials])

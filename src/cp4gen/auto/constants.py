@@ -27,7 +27,7 @@ OBJECTIVES = {
     "mean_volume": Objective(0.25, 0.4, 1.0, ((0.0, 0.0), (1.0, 1.0), (2.0, 0.5))),
 }
 
-# Effort. The cases that the shape learns from, that compare candidates, and that are measured.
+# Effort. The most cases used to learn the final shape, to compare candidates, and for volumes.
 CASES = (1500, 600, 120)
 # The members that tuning reads, and that EM reads for each piece.
 MOST_MEMBERS = 256
@@ -36,31 +36,31 @@ MOST_WORK = 5e7
 # What is only rounding, as a share of a coordinate's scale.
 TINY = 1e-4
 
-# Pieces. EM takes the root of the members for each coordinate, up to half of the most.
+# Pieces. EM fits sqrt(members / d) of them, and at most MOST_PIECES / 2.
 MOST_PIECES = 32
 EM_ROUNDS = 10
-# In each of the next two, the others are tried only if the first beats one ellipsoid.
+# In CLUSTERS and NEIGHBOURHOODS, later values are tried only if the first beats one ellipsoid.
 CLUSTERS = (3, 2, 5, MOST_PIECES)
 # Volumes, as multiples of a ball that joins 90% of the observations to a piece.
 NEIGHBOURHOODS = (4.5, 2.0, 10.0)
 
-# Features. Added to a spread or a squared distance, in typical ones, to keep its log finite.
+# Features. Added to a standardised spread or squared distance, to keep its log finite.
 SOFTENING = 0.1
 # Log-spreads within about this of the typical one are usual.
 USUAL = 0.7
 
 # Shape. At first a set grows with these powers of the spread and of an unusual one.
 SPREAD_POWERS = (0.6, 0.15)
-# The first weight of the ensemble's own shape, of a round floor, and of a piece's share.
+# The initial weight of the ensemble's own shape, of a round floor, and of a piece's share.
 FIRST_WEIGHT = 0.15
 # A giant set is past this quantile of the volumes, with this many times the median width.
 GIANT = (0.85, 8)
 
-# Loss. The prior's deviations: of the log of a weight, and of a slope. An intercept's is between.
+# Loss. The prior's standard deviations of a log-weight and of a slope. An intercept's is between.
 STEPS = (1.0, 0.3)
-# With this many cases, the ramp and the bump count equally.
+# With this many cases, the ramp and the bump of `loss._rank_weights` count equally.
 RAMP_CASES = 600
-# The share of the weight on the worst cases, without which a small group could be given up.
+# The share of the weight on the largest distances, so that a small group is not left uncovered.
 TAIL = 0.15
 # Added to each squared distance, as a share of the threshold.
 PADDING = 0.3
@@ -68,5 +68,5 @@ PADDING = 0.3
 # Choice. Doubling the ellipsoids must save 2% of the volume, and in 1-d the intervals 10%.
 PRICES = (0.03, 0.15)
 # A candidate must beat a simpler one by these multiples of their difference's standard error and of
-# its square, up to 1: the noisier a figure is, the more of its lead is luck.
+# its square (capped at 1), since the best of several noisy estimates is biased low.
 MARGINS = (0.3, 1.5)

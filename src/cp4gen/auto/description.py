@@ -67,7 +67,7 @@ def _bias_and_narrowness(tuning: Cases) -> tuple[list[float], list[float | None]
 
 
 def _narrowness(members: np.ndarray, errors: np.ndarray) -> float | None:
-    """Compare in each case's own spreads, so that a few wide ensembles do not speak for all."""
+    """Divide each error by its case's spread, so that a few wide ensembles do not dominate."""
     from scipy.special import stdtrit
 
     members = members - np.nanmin(members, axis=1, keepdims=True)
@@ -79,7 +79,7 @@ def _narrowness(members: np.ndarray, errors: np.ndarray) -> float | None:
     m, gaps, squares, errors = m[varied], gaps[varied], squares[varied], errors[varied]
     # One more draw differs from the mean of m by sqrt((m + 1) / (m - 1)) of their spread.
     spreads = np.sqrt(squares / m * (m + 1) / (m - 1))[:, 0]
-    # The bias that leaves the median case, in spreads, with none.
+    # The bias is the median error, weighted by 1 / spread.
     order = np.argsort(errors)
     weights = np.cumsum(1 / np.maximum(spreads[order], np.quantile(spreads, 0.1)))
     bias = errors[order][np.searchsorted(weights, weights[-1] / 2)]

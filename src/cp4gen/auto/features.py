@@ -77,7 +77,7 @@ def frame_for(pieces: Pieces, errors: np.ndarray) -> Frame:
     """Return the frame of the tuning cases, from their errors as `nearest_errors` gives them."""
     n, spreads = len(errors), pooled_and_spreads(pieces)[1]
     usual = typical(spreads)
-    # One imagined case, whose error is what the ensemble says, steadies a small sample.
+    # One pseudo-observation, whose error is the ensemble's spread, regularises a small sample.
     width = (np.sqrt(np.pi / 2) * n * typical(np.abs(errors)) + usual[0]) / (n + 1)
     width = np.maximum(width, constants.TINY)
     usual = np.maximum(usual, constants.TINY * width)
@@ -104,7 +104,7 @@ def nearest_errors(pieces: Pieces, observations: np.ndarray) -> tuple[np.ndarray
         nearest = distances <= distances.min(axis=1, keepdims=True) * (1 + 1e-6)
         return apart[np.arange(len(apart)), nearest.argmax(axis=1)]
 
-    # Between thin modes, the error of the whole ensemble's mean is a worse guess than none.
+    # With narrow, separate modes, the median error of the ensemble mean may fit worse than 0.
     bias = np.median(errors, axis=0)
     if np.abs(from_nearest(0 * bias)).sum() < 0.9 * np.abs(from_nearest(bias)).sum():
         bias = 0 * bias

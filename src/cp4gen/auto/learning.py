@@ -58,7 +58,7 @@ class Task:
 
     @cached_property
     def worth(self) -> float:
-        """What a case counts for beside an independent one, by the ranks of the errors."""
+        """The effective sample size per case, from the serial correlation of the errors' ranks."""
         errors = np.nanmean(self.ensembles, axis=1) + self.effects[:, 0] - self.cases.observed
         ranks = GroupedScores(errors, None).uniform_ranks(errors, None, new=False)
         return effective_size(ranks, clock(self.cases)) / len(errors)

@@ -5,8 +5,8 @@ volume V Q^(d/2). So the loss is
 
     (1/p) log mean(V^p) + (d/2) log Q + |steps|^2 / (2 n)
 
-where log Q is a mean of the n values of log q that leans on the largest, and the last term is the
-prior.
+where log Q is an L-statistic, a weighted mean of the n sorted values of log q, and the last term is
+a Gaussian prior.
 """
 
 import math
@@ -23,8 +23,9 @@ from cp4gen.auto.shape import Shape
 def _rank_weights(rows: int, n: float, alpha: float) -> np.ndarray:
     """Return the weights of the sorted distances, for rows that are worth n independent cases.
 
-    A bump at the 1 - alpha quantile aims at Q itself but listens to few cases, so small samples
-    lean on a ramp. A tail keeps the worst cases in view.
+    They mix three densities over the ranks. The bump, a beta density at the 1 - alpha quantile,
+    estimates Q with little bias but high variance, so small samples give more weight to the ramp,
+    which rises as rank^2. The tail gives the largest distances some weight too.
     """
     from scipy.special import betainc
 
@@ -56,9 +57,9 @@ class Loss:
         self.weights, (wide, step) = _rank_weights(rows, n, alpha), constants.STEPS
         self.center_steps, self.scale_steps = (np.full((len(f), 1), step) for f in (CENTER, SCALE))
         self.center_steps[0] = self.scale_steps[0] = math.sqrt(wide * step)
-        # The level drifts with seasons and climate, so its prior does not fade as cases grow.
+        # The level drifts with seasons and climate, so its prior tightens as the sample grows.
         self.scale_steps[SCALE.index("rank")] = (step**-2 + 2 * n * d) ** -0.5
-        # Thin modes far apart turn a slight stretch into many widths.
+        # Stretch moves distant modes by many widths, so its prior narrows with their distance.
         apart = math.sqrt((x.shifts**2).sum() / (x.owned > 0).sum() / d)
         self.scalar_steps = np.array(
             [wide, wide, wide, step / 2 / math.hypot(1, apart / 3), step / 2]
@@ -66,7 +67,7 @@ class Loss:
         self.start_root, self.below = np.linalg.cholesky(start.common), np.tril_indices(d, -1)
         self.pair_step = step / d
         self.cross_steps = self.pair_step * (1 - np.eye(d))
-        # A few cases cannot vouch for sets that are far thinner than the typical error.
+        # A least variance, so that a small sample cannot give sets far thinner than the errors.
         self.least_floor = constants.FIRST_WEIGHT / n
         # Centre and scale weights have a column that all coordinates share, then one for each.
         sizes = [0, len(CENTER) * (d + 1), len(SCALE) * (d + 1), d * d, d * (d - 1) // 2, 5]
@@ -149,7 +150,8 @@ class Loss:
     def _log_threshold(self, distances: np.ndarray) -> tuple[float, np.ndarray]:
         """Return a smooth stand-in for log Q, and its gradient.
 
-        Its padding takes away the reward for shrinking onto observations that tie.
+        A share of Q is added to each distance before the logarithm. Otherwise the loss could be
+        lowered by collapsing the sets onto repeated observations, such as dry days.
         """
         weights = np.empty(len(distances))
         # Rounded, so that distances that tie have the same order in any units.

@@ -80,8 +80,9 @@ class Auto(Predictor):
         return holdout_size(n, self.alpha, share, CASES[0], fewest=10, rounded=True)
 
     def held_out_size(self, cases: Cases) -> int:
-        # Band takes more of a long record, which each value of a label needs. In 1-d its interval
-        # is then the same here as there. Few cases are better split where none is wasted.
+        # A long record gets Band's larger tuning set: the effects of labels need the cases, and
+        # in 1-d the interval then equals Band's. A short one keeps Auto's split, which is rounded
+        # so that the conformal rank wastes no calibration case.
         like_band = cases.dimension == 1 or cases.labels.keys() & context_names(self.context, cases)
         is_long = len(cases) >= LONG_RECORD * cases_needed(self.alpha)
         return (Band(alpha=self.alpha) if like_band and is_long else self).tuning_size(len(cases))

@@ -75,7 +75,7 @@ class Shape:
 
 
 def plain_shape(d: int) -> Shape:
-    """Return the shape that takes the pieces at their word."""
+    """Return the shape that leaves the pieces' means and covariances uncorrected."""
     center, cross, scale, common = (np.zeros((n, d)) for n in (len(CENTER), d, len(SCALE), d))
     return Shape(center, cross, scale, common)
 

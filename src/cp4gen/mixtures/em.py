@@ -39,7 +39,7 @@ def refined(
 ) -> Mixture:
     """Return the Gaussians that at most so many rounds of EM make of the members' clusters.
 
-    Each has `prior` imagined members with the pooled covariance, which keep it from collapsing.
+    Each has `prior` pseudo-members with the pooled covariance, which keep it from collapsing.
     """
     n, _, d = ensembles.shape
     mixture = Mixture(np.zeros((n, k, d)), np.zeros((n, k, d, d)), np.zeros((n, k)))
