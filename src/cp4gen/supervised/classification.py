@@ -90,8 +90,12 @@ def aps_scores(
 
     Parameters
     ----------
-    probabilities, labels, classes
-        As in `lac_scores`.
+    probabilities : array or DataFrame (n, classes)
+        From a model that was not trained on these rows.
+    labels : array (n,)
+        The true class of each row.
+    classes : list, optional
+        The columns' classes, in order; by default a DataFrame's column names, or 0, 1, 2, ...
     seed : int, numpy Generator or None
         With a whole number, u is a hash of the seed and the row's probabilities. The score is then
         one fixed function of the row, valid however rows are batched or repeated; give
@@ -118,8 +122,12 @@ def aps_prediction_set(
 
     Parameters
     ----------
-    probabilities, threshold, by_class
-        As in `prediction_set`.
+    probabilities : array (m, classes)
+        The new rows' probabilities, with the columns in the order of calibration.
+    threshold : float or array (levels,)
+        The `conformal_quantile` of the calibration scores.
+    by_class : bool
+        The last axis of `threshold` holds one for each class, as from `class_thresholds`.
     seed : int, numpy Generator or None
         The one that `aps_scores` was given.
 

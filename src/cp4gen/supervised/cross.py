@@ -81,8 +81,8 @@ def cross_conformal_intervals(
         The training rows' predictions, from `out_of_sample`.
     y : array (n,)
         Their true targets.
-    held_out, aggregation
-        As in `out_of_sample`, which must have been given the same ones.
+    held_out : boolean array (n, models), or whole numbers (n,)
+        Which models were not trained on each row; for folds, the number of its one model.
     test_predictions : array (m, models)
         Every model's predictions of the new rows.
     alpha : float or list of floats
@@ -90,6 +90,8 @@ def cross_conformal_intervals(
     method : "plus" or "minmax"
         "plus" runs from the k-th largest c_i - R_i to the k-th smallest c_i + R_i; the wider
         "minmax" from min c_i - R_(k) to max c_i + R_(k).
+    aggregation : "mean" or "median"
+        The one that `out_of_sample` was given.
 
     Returns
     -------

@@ -168,7 +168,13 @@ class CrossConformalRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Floats:
         """Return the mean or median prediction of all the fitted copies.
 
-        `X` and the shape of the result are as in `ConformalRegressor.predict`.
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+
+        Returns
+        -------
+        array (m,)
 
         Examples
         --------
@@ -184,7 +190,16 @@ class CrossConformalRegressor(RegressorMixin, BaseEstimator):
     def predict_interval(self, X: Any, alpha: Levels | None = None) -> Floats:
         """Return an interval for each new row, by the rule of `cross_conformal_intervals`.
 
-        `X`, `alpha` and the result are as in `ConformalRegressor.predict_interval`.
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+        alpha : float or list of floats, optional
+            Levels to use in place of the wrapper's, with no new calibration.
+
+        Returns
+        -------
+        array (m, 2), or (levels, m, 2) for several alphas
+            The lower and upper bounds. With too few scores they are infinite, with a warning.
 
         Examples
         --------

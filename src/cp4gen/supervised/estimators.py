@@ -206,19 +206,31 @@ class ConformalClassifier(_SplitWrapper):
         >>> model = ConformalClassifier(fitted, alpha=0.2).calibrate([[0]] * 9, list("aaaaaaaab"))
         >>> model.predict_set([[0]]).tolist()
         [[True, False]]
-        >>> model.predict_labels([[0], [1]])
-        [['a'], ['a']]
         """
         threshold = self._threshold(self.alpha if alpha is None else alpha)
         return within(_scores_of(X, *self._scored_with), threshold, self.by_class)
 
     def predict_labels(self, X: Any, alpha: Levels | None = None) -> list[Any]:
-        """Return the sets of `predict_set` as lists of labels; see its parameters and example.
+        """Return the sets of `predict_set` as lists of labels.
+
+        Parameters
+        ----------
+        X : m rows, in any form that the model takes
+        alpha : float or list of floats, optional
+            Levels to use in place of the wrapper's, with no new calibration.
 
         Returns
         -------
         list
             A list of labels for each row; for several alphas, such a list for each level.
+
+        Examples
+        --------
+        >>> from sklearn.dummy import DummyClassifier
+        >>> fitted = DummyClassifier().fit([[0]] * 4, list("aaab"))
+        >>> model = ConformalClassifier(fitted, alpha=0.2).calibrate([[0]] * 9, list("aaaaaaaab"))
+        >>> model.predict_labels([[0], [1]])
+        [['a'], ['a']]
         """
         return self._as_labels(self.predict_set(X, alpha))
 

@@ -87,8 +87,10 @@ def regression_intervals(
         From `regression_scores`.
     alpha : float or list of floats
         The chance of a miss; 0.1 asks for 90% coverage.
-    score, difficulty
-        As in `regression_scores`, which must have been given the same `score`.
+    score : "absolute", "normalised" or "gamma"
+        The one that `regression_scores` was given.
+    difficulty : array, only with "normalised"
+        A positive number for each row, such as a prediction of the size of its error.
 
     Returns
     -------
