@@ -58,6 +58,9 @@ class DeferredSets(Sets):
     def details(self, case: int) -> dict[str, Any]:
         return self[case].details(0)
 
+    def _draw(self, ax: Any, chosen: list[int], color: Any, label: str | None) -> Any:
+        return self[0].plot(ax, chosen, color, label)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self[:1], name):
             raise AttributeError(name)

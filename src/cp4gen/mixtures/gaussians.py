@@ -96,7 +96,8 @@ def _spread(centers: np.ndarray, scatters: np.ndarray, case: int, sizes: np.ndar
     return spread / d
 
 
-@kernel
+# Without this option it would take that of whichever caller is compiled first.
+@kernel(fastmath=False)
 def factorise(factors: np.ndarray, case: int, c: int, scale: float, floor: float) -> float:
     """Replace a scatter A by the Cholesky factor of S = scale A + floor I; return log|S| / 2."""
     half_log_det = 0.0
