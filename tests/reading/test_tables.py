@@ -98,6 +98,11 @@ def test_numbers_and_a_gap_can_be_column_names(tmp_path, header):
     assert len(table) == 2
 
 
+def test_a_quoted_name_may_run_over_several_lines(tmp_path):
+    table = read(tmp_path, 'x,"rain\nin\nmm"\n1,2.5\n3,4.5\n')
+    assert table.to_numpy().tolist() == [[1, 2.5], [3, 4.5]]
+
+
 @pytest.mark.parametrize("word", ["", "NA", "n/a", "NaN", "null", "None", "#N/A", "#DIV/0!", "-"])
 def test_words_for_a_missing_number(tmp_path, word):
     table = read(tmp_path, f"k,x,n\na,1.5,1\nb,{word},{word}\nc,2.5,3\n")

@@ -113,8 +113,12 @@ def point_summaries(scores: Any, weights: np.ndarray, alpha: float) -> dict[str,
     return {
         "scores": tally(rounded, weights, BY_LAYER),
         "top": tally(top, weights, BY_LAYER),
-        "thresholds": top.map_blocks(np.fmin.reduce, drop_axis=0, meta=np.empty((0, 0), "f4")),
+        "thresholds": top.map_blocks(_least, drop_axis=0, meta=np.empty((0, 0), "f4")),
     }
+
+
+def _least(scores: np.ndarray) -> np.ndarray:
+    return np.fmin.reduce(scores)
 
 
 def _rounded_up(scores: np.ndarray) -> np.ndarray:

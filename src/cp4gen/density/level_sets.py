@@ -247,6 +247,8 @@ class LevelSets(Sets):
         return line_intervals(points, lambda rows, at: self[rows]._holds(at[:, :, None]))
 
     def _draw_contour(self, ax: Axes, chosen: list[int], color: Any) -> None:
+        from matplotlib.colors import to_rgba
+
         lower, upper = (end[0] for end in self.bounds())
         margin = 0.1 * (upper - lower)
         grid = np.dstack(np.meshgrid(*np.linspace(lower - margin, upper + margin, _GRID).T))
@@ -255,8 +257,8 @@ class LevelSets(Sets):
         if self._levels.laws.values is not None:  # A tie with the threshold has no slope.
             excess = np.where(excess <= 0, -1, 1)
         surface = grid[:, :, chosen[0]], grid[:, :, chosen[1]], excess
-        filled = ax.contourf(*surface, [-10, 0], colors=[color], alpha=0.22)
-        edge = ax.contour(*surface, [0], colors=[color], linewidths=1)
+        filled = ax.contourf(*surface, [-10, 0], colors=[to_rgba(color)], alpha=0.22)
+        edge = ax.contour(*surface, [0], colors=[to_rgba(color)], linewidths=1)
         for drawn in (filled, edge):
             drawn.sticky_edges.x[:] = drawn.sticky_edges.y[:] = []
 

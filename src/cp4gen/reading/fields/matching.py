@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -114,7 +115,8 @@ def _gathered(
     values = values.reshape(-1, math.prod(values.shape[len(others) :]))
     if not np.array_equal(columns, np.arange(values.shape[1])):
         values = values.rechunk({0: "auto", 1: -1}, block_size_limit=2**24)
-        values = values.map_blocks(_columns, columns, chunks=(values.chunks[0], len(columns)))
+        chunks = values.chunks[0], len(columns)
+        values = values.map_blocks(_columns, columns, chunks=chunks, dtype=values.dtype)
     values = values[flat]
     return da.where(rows[:, None] < 0, np.nan, values) if (rows < 0).any() else values
 
@@ -144,9 +146,14 @@ def _in_units(
 
 def extremes(values: da.Array) -> da.Array:
     """The least and the greatest values along the first axis."""
-    ends = (end.reduce for end in (np.fmin, np.fmax))
+    ends = (partial(_extreme, end) for end in (np.fmin, np.fmax))
     options = {"axis": 0, "dtype": values.dtype, "split_every": FAN_IN}
     return da.stack([da.reduction(values, end, end, **options) for end in ends])
+
+
+def _extreme(end: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
+    """Dask reads a function's signature, which a ufunc's methods lack before NumPy 2.3."""
+    return end.reduce(block, axis, keepdims=keepdims)
 
 
 def fill_codes(extremes: np.ndarray, what: str) -> list[float]:

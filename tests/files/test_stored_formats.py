@@ -1,0 +1,39 @@
+"""Each stored file gives the bounds that the code which wrote it gave."""
+
+import numpy as np
+import pytest
+
+import cp4gen
+from helpers.fields import weather
+from helpers.samples import dated
+from helpers.terminal import ROOT
+
+FORMATS = ROOT / "tests/formats"
+FIELDS = weather(200, leads=1, shape=(3, 4))[0][-3:]
+STATIONS = (
+    FIELDS.isel(latitude=0, drop=True)
+    .rename(longitude="station")
+    .assign_coords(station=list("abcd"))
+)
+ROWS = {"area": [100, 60], "zone": ["a", "b"]}
+NEW = {
+    "predictor_v2_fields": FIELDS,
+    "predictor_v2_stations": STATIONS[..., 1:],
+    "predictor_v3_fields": FIELDS,  # In groups, with a season, and tracked.
+    "predictor_v3_band": dated(60, 4)[-4:],
+    "regressor_v2": ROWS,  # In groups.
+}
+
+
+def bounds(model, new):
+    sets = model.predict(new, alpha=[model.alpha, 0.3])
+    return np.array([x.bounds() if hasattr(x, "bounds") else (x.lower, x.upper) for x in sets])
+
+
+@pytest.mark.parametrize("name", NEW)
+def test_a_stored_file_gives_its_bounds_and_again_when_saved_anew(name, tmp_path):
+    model = cp4gen.load(FORMATS / f"{name}.npz")
+    model.save(tmp_path / "again.npz")
+    with np.load(FORMATS / "stored_bounds.npz") as then:
+        for each in (model, cp4gen.load(tmp_path / "again.npz")):
+            np.testing.assert_allclose(bounds(each, NEW[name]), then[name], rtol=1e-5)
