@@ -198,11 +198,12 @@ class LevelSets(Sets):
 
     def _draw(self, ax: Axes | None, chosen: list[int], color: Any, label: str | None) -> Axes:
         import matplotlib.pyplot as plt
+        from matplotlib.colors import to_rgba
 
         ax = ax or plt.gca()
         if self.is_everything[0] or self.is_empty[0]:
             return ax
-        style: dict[str, Any] = {"facecolor": (color, 0.22), "edgecolor": color}
+        style: dict[str, Any] = {"facecolor": to_rgba(color, 0.22), "edgecolor": color}
         if self.dimension == 1:
             for piece, ends in enumerate(self.intervals()[0]):
                 ax.axvspan(*ends, label=None if piece else label, **style)
@@ -247,8 +248,6 @@ class LevelSets(Sets):
         return line_intervals(points, lambda rows, at: self[rows]._holds(at[:, :, None]))
 
     def _draw_contour(self, ax: Axes, chosen: list[int], color: Any) -> None:
-        from matplotlib.colors import to_rgba
-
         lower, upper = (end[0] for end in self.bounds())
         margin = 0.1 * (upper - lower)
         grid = np.dstack(np.meshgrid(*np.linspace(lower - margin, upper + margin, _GRID).T))
@@ -257,8 +256,8 @@ class LevelSets(Sets):
         if self._levels.laws.values is not None:  # A tie with the threshold has no slope.
             excess = np.where(excess <= 0, -1, 1)
         surface = grid[:, :, chosen[0]], grid[:, :, chosen[1]], excess
-        filled = ax.contourf(*surface, [-10, 0], colors=[to_rgba(color)], alpha=0.22)
-        edge = ax.contour(*surface, [0], colors=[to_rgba(color)], linewidths=1)
+        filled = ax.contourf(*surface, [-10, 0], colors=[color], alpha=0.22)
+        edge = ax.contour(*surface, [0], colors=[color], linewidths=1)
         for drawn in (filled, edge):
             drawn.sticky_edges.x[:] = drawn.sticky_edges.y[:] = []
 
