@@ -28,7 +28,7 @@ class Limits:
         """Return each case's limits, (cases, d); members below an inferred floor lift it."""
         shape = (len(ensembles), len(self.lower))
         lower = np.broadcast_to(self.lower, shape)
-        if self.inferred:
+        if self.inferred and np.isfinite(self.lower).any():
             lower = np.where(np.fmin.reduce(ensembles, axis=1) < lower, -np.inf, lower)
         return lower, np.broadcast_to(self.upper, shape)
 
