@@ -45,7 +45,7 @@ from cp4gen.conformal.limits import limits_from
 from cp4gen.conformal.predictor import Predictor
 from cp4gen.conformal.rank import checked_scores, conformal_rank, warn_of_too_few
 from cp4gen.core.cases import Cases
-from cp4gen.core.checks import as_floats, check_whole
+from cp4gen.core.checks import as_floats, check_whole, is_labelled
 from cp4gen.geometry.queries import as_query
 from cp4gen.geometry.regions import Regions, limited
 from cp4gen.mixtures.fits import (
@@ -97,6 +97,8 @@ def fit_mixture(
     from cp4gen.mixtures.gaussians import cluster_gaussians, equal_balls
     from cp4gen.mixtures.kmeans import cluster_labels
 
+    if is_labelled(ensembles):  # A mixture keeps no labels to match the observations on.
+        raise ValueError("the four steps take plain arrays, such as those from `read_ensembles`")
     members, beta = kernel_input(as_cases(ensembles).ensembles), _check_beta(beta)
     if _check_k(k, members.shape[1]) == members.shape[1]:
         return equal_balls(members, beta)
@@ -124,7 +126,9 @@ def mixture_score(mixture: Mixture, observations: ArrayLike) -> np.ndarray:
     >>> mixture_score(mixture, [[2.0]]).round(3).tolist()  # (log 2 pi + 2^2) / 2
     [2.919]
     """
-    points, shape = as_query(observations, len(mixture), mixture.centers.shape[2], {}, None)
+    points, shape = as_query(
+        observations, len(_checked(mixture)), mixture.centers.shape[2], {}, None
+    )
     return mixture.score(points).reshape(shape[:-1] or shape)
 
 
@@ -191,10 +195,8 @@ def invert(mixture: Mixture, threshold: ArrayLike, **about: Any) -> Regions:
     >>> invert(fit_mixture([[[-1.0], [0.0], [1.0]]], k=1), 2.919).intervals()[0].round(2)
     array([[-2.,  2.]])
     """
-    thresholds = as_floats(threshold, "the threshold")
-    return Regions(
-        mixture, thresholds if thresholds.ndim else np.full(len(mixture), thresholds), **about
-    )
+    thresholds, n = as_floats(threshold, "the threshold"), len(_checked(mixture))
+    return Regions(mixture, thresholds if thresholds.ndim else np.full(n, thresholds), **about)
 
 
 @dataclass(frozen=True)
@@ -398,6 +400,12 @@ def _check_k(k: object, members: int, name: str = "k") -> int:
     if (count := check_whole(name, k, least=1)) > members:
         raise ValueError(f"k = {k} is more than the {members} members of each ensemble")
     return count
+
+
+def _checked(mixture: Mixture) -> Mixture:
+    if not isinstance(mixture, Mixture):
+        raise ValueError(f"give what `fit_mixture` returns, and not {type(mixture).__name__}")
+    return mixture
 
 
 def _check_beta(beta: float | None) -> float | None:

@@ -214,7 +214,7 @@ def test_groups_come_from_a_column_or_an_array(terminal):
     table.to_csv("all.csv", index=False), table[:300].to_csv("past.csv", index=False)
     terminal("calibrate", "past.csv", "--target", "price", "--group", "town", "-o", "m.npz")
     summary = terminal.json("evaluate", "m.npz", "all.csv", "--report", "report.html")
-    assert summary["reused"] == 300 and [x["group"] for x in summary["by_group"]] == ["Ayr", "Ely"]
+    assert summary["reused"] == 300 and [x["group"] for x in summary["by_group"]] == ["ayr", "ely"]
     assert all(each["coverage"] > 0.78 for each in summary["by_group"])
     fitted = GenerativeRegressor().fit(table[:300], "price", groups=table["town"][:300])
     assert fitted.threshold_ == pytest.approx(cp4gen.load("m.npz").threshold_, rel=1e-3)

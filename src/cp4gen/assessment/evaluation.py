@@ -248,6 +248,9 @@ def _run(model: Predictor, cases: Cases, thresholds: np.ndarray, sets: Any) -> _
         values = band_measures(model.family(calibration.fit, cases), thresholds)
     else:
         values = bounds_measures(sets, cases)
+    if model.shares_noise:
+        values.totals["bias"][:] = np.nan
+        values = values._replace(histogram=values.histogram[:, :0])
     scores = values.scores if is_field else model.scores(calibration.fit, cases)
     ranks = calibration.by_group.uniform_ranks(scores, calibration.groups_of(cases), new=True)
     is_pointwise = isinstance(calibration, PointCalibration)

@@ -11,7 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from cp4gen.assessment.trial import Trial, is_close, outcome, outcome_of, reloaded, spoiled
+from cp4gen.assessment.trial import (
+    Trial,
+    UnsavableError,
+    is_close,
+    outcome,
+    outcome_of,
+    reloaded,
+    spoiled,
+)
 from cp4gen.bands.band import Band
 from cp4gen.conformal.groups import by_group
 from cp4gen.conformal.predictor import Predictor
@@ -69,10 +77,12 @@ def check_method(
     """
     if unknown := set(laws := list(laws)) - _LAWS.keys():
         raise ValueError(f"`laws` are numbers from 1 to 6, not {unknown.pop()!r}")
+    if not isinstance(model, Predictor):
+        raise ValueError(f"give a predictor, such as CP4Gen(k=2), and not {model!r}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # The laws give it odd cases on purpose.
         trial = Trial.of(model, ensembles, observations, state, layout)
-        for number in laws:
+        for number in sorted(laws, key=lambda x: x != 3):  # The others assume that sets repeat.
             name, law = _LAWS[number]
             try:
                 law(trial)
@@ -195,7 +205,9 @@ def _units(trial: Trial) -> None:
 
 def _saving(trial: Trial) -> None:
     model, new, past = copy(trial.model), trial.new, trial.past
-    if (loaded := reloaded(model)) is None:
+    try:
+        loaded = reloaded(model)
+    except UnsavableError:
         return
     _require(loaded.reused(past) == model.reused(past), "the loaded one forgets its cases")
     options: Any

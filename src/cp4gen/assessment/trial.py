@@ -20,6 +20,10 @@ from cp4gen.core.fields import FieldCases
 _SIMULATED, _MOST_NEW = 400, 48
 
 
+class UnsavableError(ValueError):
+    """A method refuses to be saved."""
+
+
 class Outcome(NamedTuple):
     """Sets by their `extent`, (cases, any), which grows with them, and their `hits`."""
 
@@ -54,7 +58,7 @@ class Trial:
         if self.state == "tracked":
             drifting = self.cases[start : start + len(self.new)]
             return model.update(spoiled(drifting, np.ones(len(drifting), bool)))
-        return (self.state == "loaded" and reloaded(model)) or model
+        return reloaded(model) if self.state == "loaded" else model
 
     def calibrated(self, past: Cases) -> Predictor:
         return copy(self.method).calibrate(past)
@@ -130,11 +134,11 @@ def spoiled(cases: Cases, rows: np.ndarray, far: float = 2, members_too: bool = 
     return replace(cases, ensembles=ensembles, observations=observed)
 
 
-def reloaded(model: Predictor) -> Predictor | None:
-    """Return the model after a trip through its file; None if it refuses to be saved."""
+def reloaded(model: Predictor) -> Predictor:
+    """Return the model after a trip through its file."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             model.save(path := Path(folder, "model.npz"))
-        except ValueError:
-            return None
+        except ValueError as error:
+            raise UnsavableError(str(error)) from None
         return cp4gen.load(path)

@@ -70,6 +70,7 @@ class ValueMeasures(NamedTuple):
     def by_coordinate(self, cases: Cases) -> list[Coordinate]:
         """Widths are medians over the cases or, in a field, over the points' means."""
         columns = {name: self.mean(name, 0) for name in ("coverage", "bias", *self._score_names())}
+        columns["bias"][np.isnan(self.totals["bias"]).all(axis=0)] = np.nan
         for name in self.totals.keys() & {"width", "raw_width"}:
             widths = self.map(name) if self.maps else self.totals[name].T
             medians = [np.nanmedian(x) if not np.isnan(x).all() else np.nan for x in widths]

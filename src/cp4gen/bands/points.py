@@ -29,7 +29,6 @@ _USUAL_ERROR = 0.7
 
 
 def tune_fields(tuning: FieldCases, limits: Any, context: Any, seed: int) -> FieldFit:
-    tuning = tuning[np.argsort(tuning.times(), kind="stable")]
     n, shape, waves = len(tuning), tuning.observed.shape[1:], season_waves(context, tuning)
     seasonal = np.zeros((waves.shape[1], 2, *shape), "f4")
     plain: dict = {"shift": np.zeros(shape, "f4"), "stretch": np.ones(shape, "f4"), "waves": waves}

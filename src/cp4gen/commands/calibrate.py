@@ -27,7 +27,7 @@ def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.target or args.split_by:
+    if args.target or args.split_by or args.device:
         return calibrate_table(args)
     model = predictor_from(args)
     with read_cases(args, model) as cases:

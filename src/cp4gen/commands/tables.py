@@ -19,19 +19,23 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("a table of features, in place of ensembles").add_argument
     add("--target", nargs="+", metavar="NAME", help="the columns to predict")
     add("--split_by", metavar="NAME", help="a column of dates, or random (default: time if dated)")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
 def calibrate_table(args: argparse.Namespace) -> None:
     from cp4gen import GenerativeRegressor
 
     if not args.target:
-        raise ValueError("--split_by is for a table of features; name its responses with --target")
+        flag = "--split_by" if args.split_by else "--device"
+        raise ValueError(f"{flag} is for a table of features; name its responses with --target")
     chosen = [name for name in METHOD_OPTIONS if getattr(args, name) is not None]
     if chosen or args.method != "Auto":
         raise ValueError(
             f"--{min(chosen, default='method')} is for ensembles; --target picks its own"
         )
-    model = GenerativeRegressor(alpha=args.alpha, seed=args.seed, split_by=args.split_by)
+    model = GenerativeRegressor(
+        alpha=args.alpha, seed=args.seed, split_by=args.split_by, device=args.device
+    )
     with _table(args) as table:
         summary = model.fit(table, args.target, groups=args.group).summary_
     model.save(args.output)

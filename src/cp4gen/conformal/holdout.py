@@ -83,8 +83,12 @@ def holdout_mask(cases: Cases, size: int, alpha: float, seed: int) -> np.ndarray
 def tuning_cases(cases: Cases, held_out: np.ndarray, size: int) -> Cases:
     """Return the held-out cases: about `size` of them, where whole dates hold far more."""
     rows = np.flatnonzero(held_out)
-    if len(rows) > 2 * size and clock(cases) is not None:
-        rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    if (starts := clock(cases)) is not None:
+        # In the order of their labels, so that what is learned does not depend on the input's.
+        columns = [x.astype(str) if x.dtype == object else x for x in cases.labels.values()]
+        rows = rows[np.lexsort([column[rows] for column in (*columns[::-1], starts)])]
+        if len(rows) > 2 * size:
+            rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
     return cases[rows]
 
 

@@ -30,7 +30,7 @@ from cp4gen.core.fields import FieldCases
 from cp4gen.core.sets import Sets
 from cp4gen.files.atomic import PathLike
 from cp4gen.geometry.regions import NestedRegions
-from cp4gen.mixtures.mixture import cost_of, fit_mixtures
+from cp4gen.mixtures.mixture import as_seen_by_fit, cost_of, fit_mixtures
 from cp4gen.reading.expected import Expected
 from cp4gen.reading.given import as_cases
 
@@ -96,6 +96,8 @@ class Predictor(ABC):
     tunes: ClassVar[bool] = False
     takes_quantiles: ClassVar[bool] = False
     mixes_units: ClassVar[bool] = False
+    # Members that it draws from the same noise for every case show no bias and no ranks.
+    shares_noise: ClassVar[bool] = False
     _first_step: ClassVar[str] = "calibrated yet: call calibrate first"
     alpha: float = 0.1
 
@@ -225,7 +227,7 @@ class Predictor(ABC):
         -------
         The predictor itself.
         """
-        self.follow(self.new_cases(ensembles, observations, observe=None, **layout), delay, step)
+        self.follow(self.new_cases(ensembles, observations, observe=True, **layout), delay, step)
         return self
 
     def levels(self, cases: Cases) -> np.ndarray:
@@ -319,7 +321,7 @@ class Predictor(ABC):
     def family(self, fit: Any, cases: Cases) -> Family:
         """Apply a fit to cases. A fit whose sets are not `Regions` defines `family(cases)`."""
         if hasattr(fit, "family"):
-            return fit.family(cases)
+            return fit.family(as_seen_by_fit(cases))
         mixture, limits = fit_mixtures(fit, cases), self.limits_of(fit, cases)
         return NestedRegions(mixture, cases.labels, cases.coordinates, limits)
 

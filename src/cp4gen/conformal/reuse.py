@@ -10,7 +10,7 @@ from cp4gen.core.fields import FieldCases
 from cp4gen.core.text import label_text
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_DISTINCT = 0.99
+_DISTINCT, _STANDARD_ERRORS = 0.99, 5
 
 
 def case_keys(cases: Cases) -> np.ndarray:
@@ -67,7 +67,16 @@ def are_reused(keys: np.ndarray, past: np.ndarray | None, cases: Cases) -> np.nd
     if clock(cases) is not None or len(np.unique(past)) >= _DISTINCT * len(past):
         return np.isin(keys, past)
     # Undated cases that often recur by themselves, such as dry days, prove nothing one by one.
-    return np.full(len(keys), np.array_equal(np.sort(keys), np.sort(past)))
+    # Good and Turing's estimate gives the share of new ones that would match by chance.
+    past, order = np.sort(past), np.argsort(keys, kind="stable")
+    chance = 1 - (np.unique(past, return_counts=True)[1] == 1).sum() / len(past)
+    error = np.sqrt(chance * (1 - chance) * (1 / max(len(keys), 1) + 2 / len(past)))
+    if np.isin(keys, past).sum() <= (chance + _STANDARD_ERRORS * error) * len(keys):
+        return np.full(len(keys), np.array_equal(keys[order], past))
+    # Each past case accounts for one of the new cases that equal it.
+    earlier = np.empty(len(keys), int)
+    earlier[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return earlier < past.searchsorted(keys, "right") - past.searchsorted(keys)
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:

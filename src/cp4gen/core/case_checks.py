@@ -26,12 +26,12 @@ def checked_cases(
     confidence: Any = None,
     features: Mapping[str, Any] | None = None,
     partial: bool = False,
-    places_may_lack: bool = False,
+    may_be_empty: bool = False,
 ) -> Cases:
     """Lay out and check plain arrays, or `Cases` that may have been built by hand.
 
-    With `partial`, a case may lack its observation or its forecast in some coordinates. With
-    `places_may_lack`, it may lack them in all.
+    With `partial`, a case may lack its observation or its forecast in some coordinates. If it
+    `may_be_empty`, it may lack them in all.
     """
     if isinstance(ensembles, FieldCases):  # Its reader checks the values, chunk by chunk.
         cases: Cases = replace(ensembles, grid=replace(ensembles.grid, points=slice(None)))
@@ -41,7 +41,7 @@ def checked_cases(
         groups = cases.groups if groups is None else groups
         confidence = cases.confidence if confidence is None else confidence
     else:
-        _check_same_order(observations, groups, confidence)
+        _check_same_order(observations, groups, confidence, *dict(_named(features)).values())
         cases = Cases(_members_second(ensembles, member_axis))
         if confidence is not None and member_axis in (0, -np.ndim(ensembles)):
             confidence = real_numbers(confidence, "confidence").T
@@ -54,7 +54,7 @@ def checked_cases(
     if given := {**cases.features, **_named(features)}:
         cases = replace(cases, features={n: _feature(n, x, len(cases)) for n, x in given.items()})
     if not isinstance(cases, FieldCases):
-        _check(cases, partial or places_may_lack, places_may_lack)
+        _check(cases, partial or may_be_empty, may_be_empty)
     return cases
 
 
@@ -112,8 +112,8 @@ def _check_same_order(*inputs: Any) -> None:
     ]
     if any(not order.equals(orders[0]) for order in orders[1:]):
         raise ValueError(
-            "observations, groups and confidence list their cases under different labels or in "
-            "different orders; put them in the order of the ensembles"
+            "observations, groups, confidence and features list their cases under different "
+            "labels or in different orders; put them in the order of the ensembles"
         )
 
 

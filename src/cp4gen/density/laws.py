@@ -45,6 +45,15 @@ class Laws:
     def __getitem__(self, rows: slice | np.ndarray) -> "Laws":
         return replace(self, features=rows_of(self.features, rows))
 
+    @classmethod
+    def joined(cls, parts: list["Laws"]) -> "Laws":
+        rows = [part.features for part in parts]
+        if not hasattr(rows[0], "iloc"):
+            return replace(parts[0], features=np.concatenate(rows))
+        import pandas as pd
+
+        return replace(parts[0], features=pd.concat(rows))
+
     @property
     def blend(self) -> Blend | None:
         """The model as parts that take noise; None if it takes none."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -129,6 +129,16 @@ class LevelSets(Sets):
         taken = LevelSets(replace(self._levels[cases], labels=labels), self._thresholds[cases])
         taken._found = {name: each[cases] for name, each in self._found.items()}
         return taken
+
+    @classmethod
+    def joined(cls, parts: Sequence[LevelSets], labels: dict[str, np.ndarray]) -> LevelSets:
+        levels = [part._levels for part in parts]
+        laws = Laws.joined([each.laws for each in levels])
+        centres, keys = map(
+            np.concatenate, zip(*((x.centres, x.keys) for x in levels), strict=True)
+        )
+        whole = replace(levels[0], laws=laws, centres=centres, keys=keys, labels=labels)
+        return cls(whole, np.concatenate([part._thresholds for part in parts]))
 
     def contains(self, points: ArrayLike) -> np.ndarray:
         """Whether score <= threshold, for points shaped as in `Regions.contains`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -65,6 +65,7 @@ class Density(Predictor):
     True
     """
 
+    shares_noise: ClassVar[bool] = True
     generator: Any = None
     members: int = 16
     seed: int = 0

@@ -127,12 +127,24 @@ def _fit_chunk(fit: Fit, cases: Cases) -> Mixture:
     is_ours = type(fit).__module__.partition(".")[0] == "cp4gen"
     members = kernel_input(cases.ensembles) if is_ours else np.array(cases.ensembles, dtype=float)
     if hasattr(fit, "mixtures"):
-        mixture = fit.mixtures(cases if is_ours else replace(cases, ensembles=members))
+        mixture = fit.mixtures(
+            cases if is_ours else as_seen_by_fit(replace(cases, ensembles=members))
+        )
     else:
         mixture = fit(members, confidence)
     if fault := not is_ours and _fault(mixture, len(cases), cases.dimension):
         raise ValueError(f"{type(fit).__name__} must return a Mixture {fault}")
     return mixture
+
+
+class _Features(dict):
+    def __missing__(self, name: str) -> None:
+        raise ValueError(f"the method needs the feature {name!r}, and these cases do not have it")
+
+
+def as_seen_by_fit(cases: Cases) -> Cases:
+    """Return the cases without their observations, which a user's fit must not see."""
+    return replace(cases, observations=None, features=_Features(cases.features))
 
 
 def _fault(mixture: Mixture, n: int, d: int) -> str | None:

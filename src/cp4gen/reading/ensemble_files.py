@@ -24,7 +24,7 @@ from cp4gen.reading.request import Request
 from cp4gen.reading.sources import forecasts_and_truths, read_forecasts, read_observations
 
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
-_PERIODS = ("season", "month", "year")
+PERIODS = ("season", "month", "year")
 
 
 def read_ensembles(
@@ -191,7 +191,7 @@ def groups_by(cases: Cases, group: str) -> np.ndarray:
     """Each case's group as text: one of its labels, or the season, month or year of its time."""
     labels, times = cases.labels, cases.times()
     dated = times.dtype.kind == "M" or (cases.schema and cases.schema.calendar != "standard")
-    periods = [period for period in _PERIODS if dated and not find_name(period, labels)]
+    periods = [period for period in PERIODS if dated and not find_name(period, labels)]
     name = resolve([group], [*labels, *periods], "group")[0]
     column = labels.get(name, times)
     missing = column == "" if column.dtype.kind == "U" else pd.isna(column)

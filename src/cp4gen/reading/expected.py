@@ -49,6 +49,7 @@ class Expected:
         named = [str(column[0]) for column in schema.constants.values()]
         variables = [dict.fromkeys([name or "", *named]) for name in schema.variables_of(d)]
         present = cases.members_present()
+        present = present[present > 0]  # A case with no forecast gets no set.
         return cls(
             cases.members,
             d,
@@ -60,7 +61,7 @@ class Expected:
             lead_unit=schema.lead_unit,
             leads=tuple(np.unique(leads).tolist()) if leads.dtype.kind in "iuf" else (),
             levels=() if cases.levels is None else tuple(cases.levels.tolist()),
-            present=(int(present.min()), int(np.median(present))) if len(cases) else (),
+            present=(int(present.min()), int(np.median(present))) if len(present) else (),
             spans_places=cases.spans_places,
             grid=cases.grid.known() if isinstance(cases, FieldCases) else None,
         )

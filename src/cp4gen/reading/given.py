@@ -1,5 +1,6 @@
 """What a caller passes, as `Cases` and points. pandas is imported only if it is used."""
 
+import warnings
 from os import PathLike
 from typing import Any
 
@@ -39,6 +40,7 @@ def as_cases(
     ensembles, observations, groups, confidence = map(
         with_pandas_frame, (ensembles, observations, groups, confidence)
     )
+    is_matched = False
     if _has_no_names(ensembles):
         dims = ensembles.dims
         member_axis = dims.index(member_axis) if member_axis in dims else member_axis
@@ -49,7 +51,7 @@ def as_cases(
         options |= {"partial": partial, "fields": fields, "like": like}
         member = options.pop("member", member_axis)
         matched = label_cases(ensembles, observations, member, groups, confidence, observe, options)
-        ensembles, observations, groups, confidence = matched
+        (ensembles, observations, groups, confidence), is_matched = matched, True
     elif options:
         raise ValueError(f"`{min(options)}` is for files and labelled data, not for plain arrays")
     elif isinstance(ensembles, Cases) and observations is not None:
@@ -63,18 +65,33 @@ def as_cases(
             else "these are whole fields, and the predictor was not calibrated on such"
         )
     may_lack = isinstance(ensembles, Cases) and places_may_lack(ensembles, fields, like)
+    if features is not None and isinstance(ensembles, Cases) and ensembles.labels:
+        features = _in_order_of(ensembles, features)
+    # As from files, labelled cases that lack values are left out. Band can predict them as NaN.
+    drops_gaps = observe and (may_lack or is_matched)
+    keeps_gaps = may_lack or (is_matched and fields and (partial or observe is False))
     given = {"member_axis": member_axis, "groups": groups, "confidence": confidence}
-    given |= {"features": features, "partial": partial, "places_may_lack": may_lack}
+    given |= {"features": features, "partial": partial, "may_be_empty": drops_gaps or keeps_gaps}
     cases = checked_cases(ensembles, observations, **given)
     if isinstance(cases, FieldCases) and like and like.grid:
         from cp4gen.reading.fields.matching import on_known_grid
 
         cases = on_known_grid(cases, like.grid)
-    if (isinstance(cases, FieldCases) and observe is not False) or (may_lack and observe):
+    if drops_gaps or (isinstance(cases, FieldCases) and observe is not False):
         from cp4gen.reading.ensemble_files import usable
 
-        return usable(cases, partial or may_lack)
+        cases = usable(cases, partial or may_lack)
+    if is_matched and cases.unmatched:
+        warnings.warn(" ".join(cases.notes), stacklevel=4)
     return cases
+
+
+def _in_order_of(cases: Cases, features: Any) -> Any:
+    if not hasattr(features, "keys") or not any(is_labelled(features[n]) for n in features):
+        return features
+    from cp4gen.reading.labelled import matched_feature
+
+    return {name: matched_feature(name, features[name], cases) for name in features}
 
 
 def _are_files(data: Any) -> bool:

@@ -168,8 +168,22 @@ def _like(data: Any, ensembles: Any, grid: Grid) -> Any:
     return data
 
 
-def _groups(cases: pd.DataFrame, data: Any) -> np.ndarray:
-    """Each case's group, matched on every label that the groups and the cases share."""
+def matched_feature(name: str, data: Any, cases: Cases) -> Any:
+    """Return a feature in the order of the cases: by label if it has any, and else as it is."""
+    if getattr(data, "coords", None):
+        own = [dim for dim in data.dims if find_name(dim, cases.labels)] or data.dims[:1]
+        others = [dim for dim in data.dims if dim not in own]
+        data = data.to_series().unstack(others) if others else data.to_series()
+    if not hasattr(data, "iloc") or (isinstance(data.index, pd.RangeIndex) and not data.index.name):
+        return data
+    rows = pd.Series(np.arange(len(data)), data.index, name=VALUE)
+    if len(cases.labels) == rows.index.nlevels == 1 and not rows.index.name:
+        rows = rows.rename_axis(*cases.labels)
+    return data.iloc[_groups(pd.DataFrame(cases.labels), rows, f"feature {name!r}")]
+
+
+def _groups(cases: pd.DataFrame, data: Any, what: str = "group") -> np.ndarray:
+    """Each case's group or other value, matched on every label that it shares with the cases."""
     table = as_table(data.to_series() if hasattr(data, "coords") else data)
     keys = clean_keys(column_roles.label_columns(table.iloc[:, :-1], Request())[0])
     given = spelled_as(keys, cases.columns)
@@ -178,13 +192,13 @@ def _groups(cases: pd.DataFrame, data: Any) -> np.ndarray:
         given = theirs.set_axis(ours.columns, axis=1)
     if given.columns.empty:
         raise ValueError(
-            f"the groups have none of the cases' labels ({listed(cases)}); label them alike, or "
+            f"the {what} has none of the cases' labels ({listed(cases)}); label it alike, or "
             "give a plain array in the order of the cases"
         )
     codes, names = pd.factorize(table.iloc[:, -1])
     found = join(cases[given.columns], given, np.where(codes < 0, np.nan, codes))
     if (found < 0).any():
-        raise ValueError(f"there is no group for {describe(cases, int(found.argmin()))}")
+        raise ValueError(f"there is no {what} for {describe(cases, int(found.argmin()))}")
     return np.asarray(names)[codes[found]]
 
 

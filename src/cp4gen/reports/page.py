@@ -191,8 +191,9 @@ def _band_sections(
 
 def coordinate_table(summary: Summary, learned: Mapping[str, Any]) -> str:
     rows: list[dict[str, Any]] = []
+    has_bias = bool(summary.rank_histogram.size)
     for position, row in enumerate(summary.by_coordinate):
-        cells = {"": row.name, "bias": row.bias}
+        cells: dict[str, Any] = {"": row.name} | ({"bias": row.bias} if has_bias else {})
         if ratios := learned.get("too_narrow"):
             cells |= {
                 "learned bias": learned["bias"][position],
@@ -208,8 +209,9 @@ def coordinate_table(summary: Summary, learned: Mapping[str, Any]) -> str:
     lines = ["".join(f"<th>{name}</th>" for name in rows[0])]
     lines += ["".join(f"<td>{escape(display(c))}</td>" for c in r.values()) for r in rows[::step]]
     return (
-        '<section class="wide"><h2>By coordinate</h2><p>The bias is the raw median less the '
-        "observation, on average. Widths are medians, in the data's units."
+        '<section class="wide"><h2>By coordinate</h2><p>'
+        + "The bias is the raw median less the observation, on average. " * has_bias
+        + "Widths are medians, in the data's units."
         + f" One coordinate in {step} is listed." * (step > 1)
         + f'</p><div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
         + "</section>"
@@ -251,7 +253,7 @@ def _charts(assessment: Assessment) -> list[tuple[str, str, Figure]]:
     if summary.by_group:
         groups = by(summary.by_group, [each.group for each in summary.by_group], wide=True)
         charts.append(("Coverage by group", "With 95% intervals; the lowest 60 at most.", groups))
-    if cases.levels is not None:
+    if cases.levels is not None or not summary.rank_histogram.size:
         return charts
     explanation = (
         "Where the observation falls among the raw members. Flat is ideal; a slope or one tall "

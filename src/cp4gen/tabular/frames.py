@@ -24,6 +24,7 @@ from cp4gen.experiments.datasets.rows import (
     time_column,
     without_giveaways,
 )
+from cp4gen.reading.ensemble_files import PERIODS, groups_by
 from cp4gen.reading.names import find_name, resolve
 
 _CALIBRATION_SHARE, _ENOUGH_TO_CALIBRATE = 0.35, 2048
@@ -85,24 +86,37 @@ class Columns:
         cases = table_cases(
             np.where(has_gap[:, None], self.typical, self.encoder(features)),
             None if responses is None else responses.to_numpy(float),
-            groups=None if groups is None else groups[rows],
             labels=labels,
             coordinates=tuple(self.targets),
             schema=Schema(start=self.time),
         )
-        return replace(cases, features=cases.features | {HAS_GAP: has_gap})
+        if isinstance(groups, str):
+            groups = groups_by(cases, groups)
+        elif groups is not None:
+            own = pd.Series(groups[rows])
+            has_gap = has_gap | own.isna().to_numpy()  # Any group will do for the whole space.
+            groups = group_names(own.where(own.notna(), own.dropna().min()).tolist(), cases)
+        return replace(cases, groups=groups, features=cases.features | {HAS_GAP: has_gap})
 
 
-def groups_of(X: Any, groups: Any, given: list[str] | None = None) -> np.ndarray | None:
-    """Return each row's group as text, from the name of a column or from an array."""
+def groups_of(X: Any, groups: Any, given: list[str] | None = None) -> Any:
+    """Return each row's group from an array or a column, or else the name of a period of time."""
     if groups is None:
         return None
     table = _named(X, "X", given)
-    if isinstance(groups, str):
-        groups = table[resolve([groups], table.columns, "groups")[0]]
-    else:
+    if not isinstance(groups, str):
         check_same_rows(X, groups)
-    return group_names(groups, Cases(np.zeros((len(table), 1, 1))))
+        column = pd.Series(group_names(groups, Cases(np.zeros((len(table), 1, 1)))))
+    elif (name := _column_or_period(groups, table)) in table:
+        column = table[name]
+    else:
+        return name
+    return (read_feature(column, "text") if column.dtype.kind == "O" else column).to_numpy(object)
+
+
+def _column_or_period(name: str, table: pd.DataFrame) -> str:
+    periods = [period for period in PERIODS if not find_name(period, table.columns)]
+    return resolve([name], [*table.columns, *periods], "groups")[0]
 
 
 def split_table(

@@ -61,6 +61,7 @@ class GenerativeRegressor(Predictor):
     [False, True]
     """
 
+    shares_noise: ClassVar[bool] = True
     _first_step: ClassVar[str] = "fitted: call fit(X, Y) first"
     seed: int = 0
     split_by: str | None = None
@@ -79,7 +80,8 @@ class GenerativeRegressor(Predictor):
             Other rows to choose and calibrate on; all of X and Y then train. By default 35% of the
             rows are set aside, up to 2,048.
         groups : the name of a column, or an array, optional
-            Each group gets its own threshold. With `calibration`, an array is of those rows.
+            Each group gets its own threshold. A dated table also has a "season", "month" and
+            "year". With `calibration`, an array is of those rows.
 
         Returns
         -------
@@ -197,13 +199,13 @@ class GenerativeRegressor(Predictor):
 
 
 class _WithGaps(NamedTuple):
-    """A family in which the rows that lack a feature get the whole space."""
+    """A family in which the rows that lack a feature get the whole space, and have no score."""
 
     family: Family
     has_gap: np.ndarray
 
     def scores(self, observations: np.ndarray) -> np.ndarray:
-        return np.where(self.has_gap, -np.inf, self.family.scores(observations))
+        return np.where(self.has_gap, np.nan, self.family.scores(observations))
 
     def sets(self, thresholds: np.ndarray) -> Sets:
         return self.family.sets(np.where(self.has_gap, np.inf, thresholds))
