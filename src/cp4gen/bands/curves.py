@@ -24,12 +24,11 @@ class Curves(NamedTuple):
     whole: np.ndarray
 
     def at(self, positions: np.ndarray, outwards: int = 0) -> np.ndarray:
-        """Return the values at positions (cases, d) or (p, cases, d).
+        """Return the values at positions that broadcast to (cases, d) or (p, cases, d).
 
         `outwards`, 1 or -1, moves a bound by more than its rounding error, so that an observation
         whose score equals the threshold is inside.
         """
-        positions = np.broadcast_arrays(positions, self.lower)[0]
         start, value, slope = self._pieces(POSITIONS.searchsorted(positions))
         with np.errstate(over="ignore"):
             values = value + slope * (positions - start)

@@ -34,9 +34,10 @@ class LevelTables:
                     self.tables.append([*map(_ranked, positions[hidden][past[group]].T)])
 
     def positions(self, tile: Tile, levels: np.ndarray) -> np.ndarray:
-        """Return the positions (p, r, c) of levels that are (p, 1, 1) or (p, r, c)."""
+        """Return the positions (p, r, c) of levels (p, 1, 1) or (p, r, c); one row if all agree."""
         logits = np.log(levels) - np.log1p(-levels)
-        found = np.empty((len(logits), *tile.observations.shape))
+        rows = len(tile.rows) if np.ptp(self.kinds[tile.rows]) else logits.shape[1]
+        found = np.empty((len(logits), rows, tile.observations.shape[1]))
         for at, (ranks, seen) in self._parts(tile):
             found[at] = _carried(logits[at] if logits[0].size > 1 else logits[:, 0], ranks, seen)
         return found
