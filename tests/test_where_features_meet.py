@@ -112,6 +112,8 @@ def test_a_group_is_read_like_any_category(regressor):
     with pytest.warns(UserWarning, match="1 of 3 rows get the whole space"):
         volumes = regressor().predict(rows).volume()
     assert volumes[0] == volumes[1] < volumes[2] == np.inf
+    with pytest.warns(UserWarning, match="1 of 1 rows get the whole space"):
+        assert regressor().predict(rows[2:]).is_everything.all()
 
 
 def test_a_dated_table_has_periods_for_groups():

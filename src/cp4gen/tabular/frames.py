@@ -94,8 +94,8 @@ class Columns:
             groups = groups_by(cases, groups)
         elif groups is not None:
             own = pd.Series(groups[rows])
-            has_gap = has_gap | own.isna().to_numpy()  # Any group will do for the whole space.
-            groups = group_names(own.where(own.notna(), own.dropna().min()).tolist(), cases)
+            has_gap = has_gap | own.isna().to_numpy()
+            groups = group_names(own.astype(object).where(own.notna(), "").tolist(), cases)
         return replace(cases, groups=groups, features=cases.features | {HAS_GAP: has_gap})
 
 
