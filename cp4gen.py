@@ -126,9 +126,8 @@ def mixture_score(mixture: Mixture, observations: ArrayLike) -> np.ndarray:
     >>> mixture_score(mixture, [[2.0]]).round(3).tolist()  # (log 2 pi + 2^2) / 2
     [2.919]
     """
-    points, shape = as_query(
-        observations, len(_checked(mixture)), mixture.centers.shape[2], {}, None
-    )
+    n, _, d = _checked(mixture).centers.shape
+    points, shape = as_query(observations, n, d, {}, None)
     return mixture.score(points).reshape(shape[:-1] or shape)
 
 

@@ -229,11 +229,8 @@ def run_experiment(
     model: Predictor | None = None,
 ) -> Experiment:
     """Calibrate as `calibrate` does, and measure every candidate beside the one that it chose."""
-    model, cases, protocol = (
-        model or predictor_for(settings),
-        data.calibration,
-        protocol_of(settings),
-    )
+    model = model or predictor_for(settings)
+    cases, protocol = data.calibration, protocol_of(settings)
     tuning, rows, arrays = protocol.tune(model, cases), [], []
     for position, fit in enumerate(tuning.fits):
         if progress:

@@ -36,7 +36,7 @@ def read_array_cases(paths: list[Path], truths: list[Any], request: Request, bes
     with naming(*paths):
         if request.joint is not None:
             raise ValueError("`joint` is for labelled files; here the last axis is the coordinates")
-        source = _label_field(cases, request)
+        source = _label_form(cases, request)
     if truths:
         with naming(*truths):
             cases = _observed(cases, source, truths, replace(request, select={}))
@@ -131,7 +131,7 @@ def _selected(cases: Cases, request: Request) -> Cases:
     return cases if rows.all() else cases[rows]
 
 
-def _label_field(cases: Cases, request: Request) -> LongForm:
+def _label_form(cases: Cases, request: Request) -> LongForm:
     labels = pd.DataFrame(cases.labels, index=range(len(cases)))
     source = labelled_form(labels, request, cases.schema or Schema())
     return with_time_roles(source, is_forecast=True)
@@ -144,7 +144,7 @@ def _observed(cases: Cases, source: LongForm, truths: list[Any], request: Reques
     if all(format_of(path) == "arrays" for path in truths):
         seen = _joined(truths, partial(read_observed_arrays, request=request))
         seen = _like(seen, cases) if seen.coordinates and cases.coordinates else seen
-        values, theirs = seen.ensembles[:, 0], _label_field(seen, request).keys
+        values, theirs = seen.ensembles[:, 0], _label_form(seen, request).keys
         same = all(n in source.keys and source.keys[n].equals(theirs[n]) for n in theirs)
         if not cases.labels or (same and not (source.schema.start and seen.labels)):
             cases = replace(cases, observations=as_observations(values, (n, members, d), "member"))
